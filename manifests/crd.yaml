@@ -63,25 +63,39 @@ spec:
               canary:
                 default:
                   analysis:
+                    burst: 1m
                     interval: 10s
                     method: Sequential
                     metrics:
                       completionRate:
+                        advisory: false
+                        disabled: false
                         guard: 0.9
                         tolerance: 0.95
                       contextUtilization:
+                        advisory: false
+                        disabled: false
                         guard: 0.95
                         tolerance: 0.85
+                      custom: {}
                       errorRate:
+                        advisory: false
+                        disabled: false
                         guard: 2.0
                         tolerance: 1.1
                       escalationRate:
+                        advisory: false
+                        disabled: false
                         guard: 2.0
                         tolerance: 1.25
                       taskDuration:
+                        advisory: false
+                        disabled: false
                         guard: 1.5
                         tolerance: 1.2
                       tokenUsage:
+                        advisory: false
+                        disabled: false
                         guard: 1.4
                         tolerance: 1.15
                   maxDuration: 24h
@@ -103,29 +117,53 @@ spec:
                 properties:
                   analysis:
                     default:
+                      burst: 1m
                       interval: 10s
                       method: Sequential
                       metrics:
                         completionRate:
+                          advisory: false
+                          disabled: false
                           guard: 0.9
                           tolerance: 0.95
                         contextUtilization:
+                          advisory: false
+                          disabled: false
                           guard: 0.95
                           tolerance: 0.85
+                        custom: {}
                         errorRate:
+                          advisory: false
+                          disabled: false
                           guard: 2.0
                           tolerance: 1.1
                         escalationRate:
+                          advisory: false
+                          disabled: false
                           guard: 2.0
                           tolerance: 1.25
                         taskDuration:
+                          advisory: false
+                          disabled: false
                           guard: 1.5
                           tolerance: 1.2
                         tokenUsage:
+                          advisory: false
+                          disabled: false
                           guard: 1.4
                           tolerance: 1.15
                     description: How the canary is judged.
                     properties:
+                      burst:
+                        default: 1m
+                        description: 'How long a run of bad luck on one track may last. Short of gross harm, a rollback takes a
+
+                          few of these.'
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
                       interval:
                         default: 10s
                         description: How often new evidence is read.
@@ -144,31 +182,54 @@ spec:
                       metrics:
                         default:
                           completionRate:
+                            advisory: false
+                            disabled: false
                             guard: 0.9
                             tolerance: 0.95
                           contextUtilization:
+                            advisory: false
+                            disabled: false
                             guard: 0.95
                             tolerance: 0.85
+                          custom: {}
                           errorRate:
+                            advisory: false
+                            disabled: false
                             guard: 2.0
                             tolerance: 1.1
                           escalationRate:
+                            advisory: false
+                            disabled: false
                             guard: 2.0
                             tolerance: 1.25
                           taskDuration:
+                            advisory: false
+                            disabled: false
                             guard: 1.5
                             tolerance: 1.2
                           tokenUsage:
+                            advisory: false
+                            disabled: false
                             guard: 1.4
                             tolerance: 1.15
                         description: The limits that each metric is held to.
                         properties:
                           completionRate:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 0.9
                               tolerance: 0.95
                             description: 'The share of tasks completed, as a multiple of stable''s: at least this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 0.9
                                 description: The harm that must be ruled out before promotion.
@@ -190,10 +251,20 @@ spec:
                               rule: self.guard < self.tolerance
                           contextUtilization:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 0.95
                               tolerance: 0.85
                             description: 'The mean share of the context window that the canary uses: at most this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 0.95
                                 description: The harm that must be ruled out before promotion.
@@ -215,12 +286,66 @@ spec:
                             - fieldPath: .guard
                               message: must be greater than tolerance (if you left one out, its default applies)
                               rule: self.guard > self.tolerance
+                          custom:
+                            additionalProperties:
+                              description: A rate or mean of your own, as a multiple of stable's. Limits below 1 make less worse.
+                              properties:
+                                advisory:
+                                  default: false
+                                  description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                  type: boolean
+                                disabled:
+                                  default: false
+                                  description: Do not judge it.
+                                  type: boolean
+                                guard:
+                                  description: The harm that must be ruled out before promotion.
+                                  maximum: 100
+                                  minimum: 0.01
+                                  type: number
+                                tolerance:
+                                  description: The harm that is accepted. A canary shown past it is rolled back.
+                                  maximum: 100
+                                  minimum: 0.01
+                                  type: number
+                                type:
+                                  description: A `Rate` is true or false for each task. A `Mean` is a number that is never negative.
+                                  enum:
+                                  - Rate
+                                  - Mean
+                                  type: string
+                              required:
+                              - tolerance
+                              - guard
+                              - type
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .guard
+                                message: 'must be further from 1 than tolerance, on the same side: such as 1.1 and 2 where more is worse, or 0.95 and 0.9 where less is worse'
+                                rule: 'self.guard > self.tolerance ? self.tolerance >= 1.0 : self.guard < self.tolerance && self.tolerance <= 1.0'
+                            default: {}
+                            description: Your own, by their names in a result record's `metrics`.
+                            maxProperties: 8
+                            type: object
+                            x-kubernetes-validations:
+                            - message: 'each key must be a metric''s name: at most 40 letters, digits and _, with a letter first'
+                              rule: self.all(key, size(key) <= 40 && key.matches(r'^[a-zA-Z][a-zA-Z0-9_]*$'))
                           errorRate:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 2.0
                               tolerance: 1.1
                             description: 'The share of tasks that errored, as a multiple of stable''s: at most this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 2.0
                                 description: The harm that must be ruled out before promotion.
@@ -240,10 +365,20 @@ spec:
                               rule: self.guard > self.tolerance
                           escalationRate:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 2.0
                               tolerance: 1.25
                             description: 'The share of tasks escalated, as a multiple of stable''s: at most this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 2.0
                                 description: The harm that must be ruled out before promotion.
@@ -263,10 +398,20 @@ spec:
                               rule: self.guard > self.tolerance
                           taskDuration:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 1.5
                               tolerance: 1.2
                             description: 'The mean time a task takes, as a multiple of stable''s: at most this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 1.5
                                 description: The harm that must be ruled out before promotion.
@@ -286,10 +431,20 @@ spec:
                               rule: self.guard > self.tolerance
                           tokenUsage:
                             default:
+                              advisory: false
+                              disabled: false
                               guard: 1.4
                               tolerance: 1.15
                             description: 'The mean tokens a task uses, as a multiple of stable''s: at most this.'
                             properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
                               guard:
                                 default: 1.4
                                 description: The harm that must be ruled out before promotion.
@@ -308,6 +463,12 @@ spec:
                               message: must be greater than tolerance (if you left one out, its default applies)
                               rule: self.guard > self.tolerance
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .custom
+                          message: 'cannot take the name of one of the six metrics: set its limits beside `custom`'
+                          rule: '!(''completionRate'' in self.custom) && !(''errorRate'' in self.custom) && !(''escalationRate'' in self.custom) && !(''taskDuration'' in self.custom) && !(''tokenUsage'' in self.custom) && !(''contextUtilization'' in self.custom)'
+                        - message: at least one metric must be neither advisory nor disabled, or nothing can pass
+                          rule: '!(self.completionRate.advisory || self.completionRate.disabled) || !(self.errorRate.advisory || self.errorRate.disabled) || !(self.escalationRate.advisory || self.escalationRate.disabled) || !(self.taskDuration.advisory || self.taskDuration.disabled) || !(self.tokenUsage.advisory || self.tokenUsage.disabled) || !(self.contextUtilization.advisory || self.contextUtilization.disabled) || !self.custom.all(m, self.custom[m].advisory || self.custom[m].disabled)'
                       prometheus:
                         description: Read the evidence from Prometheus. Without this, it is read from result records.
                         properties:
@@ -606,6 +767,9 @@ spec:
                     - fieldPath: .interval
                       message: must be at least 1s
                       rule: duration(self.interval) >= duration('1s')
+                    - fieldPath: .burst
+                      message: must be at least 1s
+                      rule: duration(self.burst) >= duration('1s')
                     - fieldPath: .prometheus.series.completionRate.gauge
                       message: 'a gauge gives no task counts, which Sequential needs: name a counter or histogram, or set method: Threshold'
                       rule: self.method != 'Sequential' || !self.?prometheus.?series.?completionRate.?gauge.hasValue()
@@ -7853,17 +8017,25 @@ spec:
                         items:
                           description: One metric against its limits.
                           properties:
+                            advisory:
+                              description: Its state does not count towards the verdict.
+                              type: boolean
                             canary:
                               description: The canary's rate or mean.
+                              type: number
+                            clustering:
+                              description: '`Sequential`: how many tasks count as one, because they come in bursts or share a key.'
                               type: number
                             guard:
                               description: The harm that must be ruled out before promotion.
                               type: number
                             harmEvidence:
-                              description: '`Sequential`: the e-value for being past the tolerance. 120 rolls back.'
+                              description: '`Sequential`: the e-value for being past the tolerance. 20 times the number of
+
+                                metrics, and at least 120, rolls back.'
                               type: number
                             metric:
-                              description: What a canary is judged on.
+                              description: One of the six, or one of `custom`.
                               type: string
                             ratio:
                               description: Canary over stable, compared stage by stage.
@@ -7871,6 +8043,9 @@ spec:
                             safetyEvidence:
                               description: '`Sequential`: the e-value for being inside the guard. 20 passes.'
                               type: number
+                            shape:
+                              description: A `Rate`, a `Mean`, or a `Share`, whose limits are absolute.
+                              type: string
                             stable:
                               description: Stable's rate or mean.
                               type: number
@@ -8056,6 +8231,36 @@ spec:
                           warmUp:
                             description: What was reported during the warm-up, until that ends.
                             properties:
+                              byKey:
+                                description: Those with a sticky key, by a hash of it. `routed` holds the routers' counts.
+                                properties:
+                                  cells:
+                                    description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                    type: string
+                                  level:
+                                    description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                    type: integer
+                                type: object
+                              byKind:
+                                description: The means of those that name a kind, by a hash of it.
+                                properties:
+                                  cells:
+                                    description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                    type: string
+                                  level:
+                                    description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                    type: integer
+                                type: object
+                              byTime:
+                                description: The same tasks by the second in which they were reported. It shows bursts and outages.
+                                properties:
+                                  cells:
+                                    description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                    type: string
+                                  level:
+                                    description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                    type: integer
+                                type: object
                               canary:
                                 description: The tasks that the canary finished.
                                 properties:
@@ -8067,7 +8272,7 @@ spec:
                                           description: How many there are.
                                           type: number
                                         squares:
-                                          description: The sum of squares, for taskDuration and tokenUsage.
+                                          description: The sum of squares, for a mean.
                                           type: number
                                         total:
                                           description: Their sum.
@@ -8095,7 +8300,7 @@ spec:
                                           description: How many there are.
                                           type: number
                                         squares:
-                                          description: The sum of squares, for taskDuration and tokenUsage.
+                                          description: The sum of squares, for a mean.
                                           type: number
                                         total:
                                           description: Their sum.
@@ -8141,6 +8346,36 @@ spec:
                         items:
                           description: Both tracks over a period in which the share of tasks stayed the same.
                           properties:
+                            byKey:
+                              description: Those with a sticky key, by a hash of it. `routed` holds the routers' counts.
+                              properties:
+                                cells:
+                                  description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                  type: string
+                                level:
+                                  description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                  type: integer
+                              type: object
+                            byKind:
+                              description: The means of those that name a kind, by a hash of it.
+                              properties:
+                                cells:
+                                  description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                  type: string
+                                level:
+                                  description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                  type: integer
+                              type: object
+                            byTime:
+                              description: The same tasks by the second in which they were reported. It shows bursts and outages.
+                              properties:
+                                cells:
+                                  description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
+                                  type: string
+                                level:
+                                  description: How many times neighbouring cells have been pooled in pairs, to keep their number bounded.
+                                  type: integer
+                              type: object
                             canary:
                               description: The tasks that the canary finished.
                               properties:
@@ -8152,7 +8387,7 @@ spec:
                                         description: How many there are.
                                         type: number
                                       squares:
-                                        description: The sum of squares, for taskDuration and tokenUsage.
+                                        description: The sum of squares, for a mean.
                                         type: number
                                       total:
                                         description: Their sum.
@@ -8180,7 +8415,7 @@ spec:
                                         description: How many there are.
                                         type: number
                                       squares:
-                                        description: The sum of squares, for taskDuration and tokenUsage.
+                                        description: The sum of squares, for a mean.
                                         type: number
                                       total:
                                         description: Their sum.
@@ -8229,7 +8464,7 @@ spec:
                               description: The guard that was ruled out.
                               type: number
                             metric:
-                              description: One of the canary's six.
+                              description: One of the canary's metrics.
                               type: string
                           type: object
                         type: array
@@ -8395,7 +8630,7 @@ spec:
                               description: The guard that was ruled out.
                               type: number
                             metric:
-                              description: One of the canary's six.
+                              description: One of the canary's metrics.
                               type: string
                           type: object
                         type: array

@@ -7,16 +7,14 @@ compared per completed task.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from rollout_analyzers.estimates import Estimate, mean
 from rollout_analyzers.evalues import SHOWN, log_harm
 from rollout_api.evidence import Stage
-from rollout_api.metrics import Limits, Metric, MetricLimits
+from rollout_api.metrics import Definition, Limits, Metric, MetricLimits
 from rollout_api.verdict import CheckState
-
-_COSTS = (Metric.ESCALATION_RATE, Metric.TASK_DURATION, Metric.TOKEN_USAGE)
 
 # Completion above 1.1x is a repair. A smaller one fits inside the costs' default tolerances.
 _REPAIR = Limits(tolerance=1.1, guard=1.32)
@@ -39,14 +37,17 @@ class Basis(Enum):
 @dataclass(frozen=True)
 class Comparison:
     estimate: Estimate
-    limits: Limits
     basis: Basis = Basis.PER_TASK
     scale: float = 1
     """What the limits are multiplied by."""
 
     @property
-    def metric(self) -> Metric:
+    def metric(self) -> str:
         return self.estimate.metric
+
+    @property
+    def limits(self) -> Limits:
+        return self.estimate.definition.limits
 
     @property
     def unjudged_state(self) -> CheckState | None:
@@ -63,15 +64,23 @@ class Comparison:
 
 
 def compare(stages: Sequence[Stage], limits: MetricLimits) -> list[Comparison]:
-    plain = {m: Comparison(Estimate.of(m, stages), limits.of(m)) for m in Metric}
-    completion = plain[Metric.COMPLETION_RATE].estimate
+    estimates = {d.name: Estimate.of(d, stages) for d in limits.definitions()}
+    completion = estimates.get(Metric.COMPLETION_RATE) or Estimate.of(
+        limits.definition(Metric.COMPLETION_RATE), stages
+    )
     basis = basis_of_costs(completion)
     return [
-        replace(comparison, basis=basis, scale=_scale(comparison.estimate, completion, basis))
-        if metric in _COSTS
-        else comparison
-        for metric, comparison in plain.items()
+        Comparison(estimate, basis, _scale(estimate, completion, basis))
+        if _is_cost(estimate.definition)
+        else Comparison(estimate)
+        for estimate in estimates.values()
     ]
+
+
+def _is_cost(definition: Definition) -> bool:
+    """Something that work brings with it, and that a task which errors at once is spared."""
+    is_spared = definition.name != Metric.ERROR_RATE and definition.shape != "Share"
+    return is_spared and not definition.limits.is_floor
 
 
 def basis_of_costs(completion: Estimate) -> Basis:

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from rollout_analyzers.omissions import omitted_by_canary
 from rollout_api.evidence import Stage, Sums
-from rollout_api.metrics import Metric
+from rollout_api.metrics import SHAPES, Definition
 
-RATES = (Metric.COMPLETION_RATE, Metric.ERROR_RATE, Metric.ESCALATION_RATE)
+RATES = tuple(metric for metric, shape in SHAPES.items() if shape == "Rate")
 
 # A canary that is exactly on a limit is within it, whichever way the floats round.
 _ROUNDING = 1e-9
@@ -22,7 +22,7 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
-    metric: Metric
+    definition: Definition
     canary: Sums
     stable: Sums
     canary_tasks: int
@@ -35,23 +35,38 @@ class Estimate:
     """
     omitted: str | None = None
     """What the canary leaves out, though it reports some of the metric."""
+    dispersion: float = 0
+    """Of a mean: the squared coefficient of variation, on the track that varies more."""
+    clustering: float = 1
+    """How many tasks count as one."""
 
     @classmethod
-    def of(cls, metric: Metric, stages: Sequence[Stage]) -> "Estimate":
+    def of(cls, definition: Definition, stages: Sequence[Stage]) -> "Estimate":
+        metric = definition.name
         pairs = [Pair(stage.canary.of(metric), stage.stable.of(metric)) for stage in stages]
+        canary, stable = _total([p.canary for p in pairs]), _total([p.stable for p in pairs])
         return cls(
-            metric,
-            canary=sum((pair.canary for pair in pairs), Sums()),
-            stable=sum((pair.stable for pair in pairs), Sums()),
+            definition,
+            canary=canary,
+            stable=stable,
             canary_tasks=sum(stage.canary.tasks for stage in stages),
             stable_tasks=sum(stage.stable.tasks for stage in stages),
             pairs=tuple(pair for pair in pairs if pair.canary.count and pair.stable.count),
-            omitted=omitted_by_canary(metric, stages),
+            omitted=omitted_by_canary(definition, stages),
+            dispersion=max(spread(canary), spread(stable)),
         )
 
     @property
+    def metric(self) -> str:
+        return self.definition.name
+
+    @property
+    def is_rate(self) -> bool:
+        return self.definition.shape == "Rate"
+
+    @property
     def is_absolute(self) -> bool:
-        return self.metric is Metric.CONTEXT_UTILIZATION
+        return self.definition.shape == "Share"
 
     @property
     def absence(self) -> Literal["NotReported", "MissingOnCanary"] | None:
@@ -83,7 +98,7 @@ class Estimate:
     def is_within(self, limit: float) -> bool:
         """By cross-multiplying, so that zero against zero is within every limit."""
         above, below = self._fraction()
-        if self.metric is Metric.COMPLETION_RATE:
+        if self.definition.limits.is_floor:
             return above >= limit * below * (1 - _ROUNDING)
         return above <= limit * below * (1 + _ROUNDING)
 
@@ -103,3 +118,19 @@ def mean(sums: Sums) -> float | None:
 
 def _quotient(above: float, below: float) -> float | None:
     return above / below if below and math.isfinite(above / below) else None
+
+
+def variance(sums: Sums) -> float:
+    if sums.count <= 1:
+        return 0
+    return max(0, sums.squares - sums.total**2 / sums.count) / (sums.count - 1)
+
+
+def spread(sums: Sums) -> float:
+    """The squared coefficient of variation."""
+    square_of_mean = (mean(sums) or 0) ** 2
+    return variance(sums) / square_of_mean if square_of_mean else 0
+
+
+def _total(parts: Sequence[Sums]) -> Sums:
+    return sum(parts[1:], parts[0]) if parts else Sums()

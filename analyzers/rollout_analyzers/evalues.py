@@ -8,7 +8,7 @@ so for them it is approximate, and checked by simulation.
 import math
 from collections.abc import Iterable, Sequence
 
-from rollout_analyzers.estimates import RATES, Estimate
+from rollout_analyzers.estimates import Estimate
 from rollout_analyzers.likelihood import binomial, log_likelihood
 from rollout_api.metrics import Limits, Metric
 
@@ -16,7 +16,8 @@ SHOWN = math.log(20)
 
 _HARM_WEIGHTS = (0.15, 0.35, 0.25, 0.15, 0.10)
 _SAFETY_WEIGHTS = (0.7, 0.3)
-_FLOORS = {Metric.ERROR_RATE: 0.02, Metric.ESCALATION_RATE: 0.04}
+_FLOOR = 0.02
+_ESCALATION_FLOOR = 0.04
 # The context use of a healthy agent, as a share of the tolerance.
 _HEALTHY_CONTEXT = 0.60 / 0.85
 
@@ -39,7 +40,7 @@ def log_harm(estimate: Estimate, limits: Limits, scale: float = 1) -> float:
 
 
 def can_show_harm(estimate: Estimate) -> bool:
-    fewest = _MIN_FOR_RATES if estimate.metric in RATES else _MIN_FOR_MEANS
+    fewest = _MIN_FOR_RATES if estimate.is_rate else _MIN_FOR_MEANS
     return estimate.is_absolute or estimate.has_pairs(*fewest)
 
 
@@ -57,11 +58,18 @@ def log_rarity(estimate: Estimate, limits: Limits) -> float:
 
     No ratio can be ruled out while neither track has events, so a flawless agent needs this.
     """
-    if estimate.metric not in _FLOORS or not estimate.has_pairs(*_MIN_FOR_SAFETY):
+    if not is_rare_event(estimate) or not estimate.has_pairs(*_MIN_FOR_SAFETY):
         return -math.inf
     # The floors go with a guard of 2x. One that accepts a fifth of that rise gets a fifth.
-    floor = _FLOORS[estimate.metric] * min(limits.guard - 1, 1)
-    return binomial(estimate.canary, floor / 4) - binomial(estimate.canary, floor)
+    floor = _ESCALATION_FLOOR if estimate.metric == Metric.ESCALATION_RATE else _FLOOR
+    floor *= min(limits.guard - 1, 1)
+    evidence = binomial(estimate.canary, floor / 4) - binomial(estimate.canary, floor)
+    return evidence / estimate.clustering
+
+
+def is_rare_event(estimate: Estimate) -> bool:
+    """A rate of something that should not happen."""
+    return estimate.is_rate and not estimate.definition.limits.is_floor
 
 
 def _harm_factors(limits: Limits) -> list[float]:

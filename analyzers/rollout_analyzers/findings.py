@@ -15,6 +15,21 @@ class Finding:
     log_safety: float | None = None
     carried_over: bool = False
     """It passed because the shadow ruled out its guard."""
+    ratio_by_kind: float | None = None
+    """Canary over stable on tasks of the same kind, where that was used."""
+
+    @property
+    def counts(self) -> bool:
+        """Towards the verdict."""
+        return not self.comparison.limits.advisory
+
+
+def enforced(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.counts]
+
+
+def any_failed(findings: Sequence[Finding]) -> bool:
+    return any(finding.state == "Failed" for finding in enforced(findings))
 
 
 def task_counts(findings: Sequence[Finding]) -> tuple[int, int]:
@@ -25,5 +40,5 @@ def task_counts(findings: Sequence[Finding]) -> tuple[int, int]:
 
 def all_passed(findings: Sequence[Finding]) -> bool:
     """Skipping every metric is not passing, and neither is a track without tasks."""
-    states = {finding.state for finding in findings} - {"NotReported"}
+    states = {finding.state for finding in enforced(findings)} - {"NotReported"}
     return states == {"Passed"} and all(task_counts(findings))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rollout_analyzers.estimates import RATES
-from rollout_api.evidence import Sample, Stage, Sums
+from rollout_api.evidence import Sample, Stage, Sums, pooled
 
 _MIN_TASKS = 10
 # Further out than this, the answer would hang on digits of the rates that are not known yet.
@@ -19,7 +19,7 @@ def tasks_to_go(
     stages: Sequence[Stage], is_decided: Callable[[Sequence[Stage]], bool]
 ) -> int | None:
     """None when there is too little to go by, or when more tasks are not what is missing."""
-    so_far = sum(stages, Stage())
+    so_far = pooled(stages)
     served = [s for s in stages if s.stable.tasks and s.canary.tasks >= _MIN_TASKS]
     if min(so_far.canary.tasks, so_far.stable.tasks) < _MIN_TASKS or is_decided(stages):
         return None

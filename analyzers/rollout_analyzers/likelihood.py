@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from rollout_analyzers.estimates import RATES, Estimate, Pair, mean
+from rollout_analyzers.estimates import Estimate, Pair
 from rollout_api.evidence import Sums
 
 LogLikelihood = Callable[[float], float]
@@ -17,9 +17,9 @@ def log_likelihood(estimate: Estimate) -> LogLikelihood:
     """A function of the ratio of canary to stable, or of the canary's mean if that is absolute."""
     if estimate.is_absolute:
         return lambda share: binomial(estimate.canary, share)
-    if estimate.metric in RATES:
-        return lambda ratio: sum(_of_rates(pair, ratio) for pair in estimate.pairs)
-    dispersion = max(_spread(estimate.canary), _spread(estimate.stable), _MIN_DISPERSION)
+    if estimate.is_rate:
+        return lambda ratio: sum(_of_rates(p, ratio) for p in estimate.pairs) / estimate.clustering
+    dispersion = max(estimate.dispersion, _MIN_DISPERSION) * estimate.clustering
     pairs = [pair for pair in estimate.pairs if pair.canary.total or pair.stable.total]
     # Tracks that only ever report zero cost the same, though zeros have no ratio to say so.
     pairs = pairs or [Pair(_ones(canary), _ones(stable)) for canary, stable in estimate.pairs]
@@ -51,14 +51,6 @@ def _of_means(pair: Pair, ratio: float) -> float:
     share = canary.total / (canary.total + stable.total)
     pooled = math.log(share / ratio + (1 - share))
     return -canary.count * math.log(ratio) - (canary.count + stable.count) * pooled
-
-
-def _spread(sums: Sums) -> float:
-    """The squared coefficient of variation."""
-    square_of_mean = (mean(sums) or 0) ** 2
-    if sums.count <= 1 or not square_of_mean:
-        return 0
-    return (sums.squares / square_of_mean - sums.count) / (sums.count - 1)
 
 
 def _events(sums: Sums) -> float:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from rollout_api.evidence import Stage, Sums
-from rollout_api.metrics import Metric
+from rollout_api.evidence import Stage, Sums, pooled
+from rollout_api.metrics import SHAPES, Definition, Metric
 
 _SLIGHT = 0.05
 _DEVIATIONS = 3
@@ -16,21 +16,24 @@ def is_omitted(shortfall: float, expected: float, variance: float) -> bool:
     return shortfall > min(expected / 2, explained)
 
 
-def omitted_by_canary(metric: Metric, stages: Sequence[Stage]) -> str | None:
+def omitted_by_canary(definition: Definition, stages: Sequence[Stage]) -> str | None:
     """What the canary reports of this metric on too few tasks, in words."""
-    whole = sum(stages, Stage()) if metric in (Metric.TASK_DURATION, Metric.TOKEN_USAGE) else None
+    metric = definition.name
+    if metric in SHAPES and definition.shape != "Mean":
+        return None
+    stable, canary = (_sums(stages, track, metric) for track in ("stable", "canary"))
     # A gauge has no squares, and its count is not of tasks.
-    if whole is None or not whole.stable.of(metric).squares or not whole.canary.of(metric).count:
+    if not canary.count or (definition.shape == "Mean" and not stable.squares):
         return None
-    stable, canary = whole.stable, whole.canary
     # A task that errors often reports nothing.
-    accounted = canary.of(metric).count + canary.of(Metric.ERROR_RATE).total
-    before = Sums(count=stable.tasks, total=stable.of(metric).count)
-    if _falls_short(before, Sums(count=canary.tasks, total=accounted)):
+    accounted = canary.count + _sums(stages, "canary", Metric.ERROR_RATE).total
+    before = Sums(count=sum(stage.stable.tasks for stage in stages), total=stable.count)
+    after = Sums(count=sum(stage.canary.tasks for stage in stages), total=accounted)
+    if _falls_short(before, after):
         return f"{metric} on many tasks"
-    if metric is not Metric.TOKEN_USAGE:
+    if metric != Metric.TOKEN_USAGE:
         return None
-    whole = sum((stage for stage in stages if stage.stable.token_parts), Stage())
+    whole = pooled(stage for stage in stages if stage.stable.token_parts)
     for part in whole.stable.token_parts or ():
         before, after = (
             Sums(count=side.of(metric).count, total=(side.token_parts or {}).get(part, 0))
@@ -52,3 +55,7 @@ def _falls_short(before: Sums, after: Sums) -> bool:
         return False
     expected = after.count * min(1, before.total / before.count)
     return is_omitted(expected - after.total, expected, variance_between(before, after))
+
+
+def _sums(stages: Sequence[Stage], track: str, metric: str) -> Sums:
+    return sum((getattr(stage, track).of(metric) for stage in stages), Sums())

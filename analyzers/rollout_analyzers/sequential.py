@@ -6,28 +6,42 @@ from dataclasses import replace
 from datetime import timedelta
 
 from rollout_analyzers import forecast
+from rollout_analyzers.clustering import design_effect
 from rollout_analyzers.comparisons import Comparison, compare
-from rollout_analyzers.evalues import SHOWN, can_show_harm, log_harm, log_rarity, log_safety
-from rollout_analyzers.findings import Finding, all_passed
+from rollout_analyzers.estimates import Estimate
+from rollout_analyzers.evalues import (
+    SHOWN,
+    can_show_harm,
+    is_rare_event,
+    log_harm,
+    log_rarity,
+    log_safety,
+    log_weighted_mean,
+)
+from rollout_analyzers.findings import Finding, all_passed, any_failed, enforced, task_counts
+from rollout_analyzers.kinds import like_with_like
+from rollout_analyzers.outages import without_outages
 from rollout_analyzers.verdicts import build_verdict
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.shadow_verdict import ClearedGuard
+from rollout_api.spec import Analysis
 from rollout_api.verdict import Verdict
 
-# Any of six metrics can roll back, so they share the 5% risk. All must pass, so those need not.
-_HARM_SHOWN = math.log(120)
-_HARM_SUSPECTED = math.log(5)
-_HARM_HINTED = math.log(3)
+HARM_SUSPECTED = math.log(5)
+HARM_HINTED = math.log(3)
 
 # A rare event's ratio stays noisy long after its guard is ruled out, and would hold an identical
 # version for days. After this long, the guard is enough.
 WAIVER_AFTER = timedelta(hours=2)
-_WAIVED = (Metric.ERROR_RATE, Metric.ESCALATION_RATE)
 
 # Rerun on another day, the same version of a real agent was this much slower. So between runs that
 # were not concurrent, only a slowdown of this times the tolerance rolls back.
 DRIFT = 1.25
+
+_BURST = Analysis().burst
+# The rest stays on all tasks together, which shows a rise that only the dearest kind has.
+_BET_ON_KINDS = 0.8
 
 
 def judge(
@@ -37,20 +51,22 @@ def judge(
     cleared: Sequence[ClearedGuard] = (),
     *,
     concurrent: bool = True,
+    burst: timedelta = _BURST,
 ) -> Verdict:
     """`cleared` holds the guards that this revision's shadow ruled out."""
 
     def is_decided(future: Sequence[Stage]) -> bool:
-        return _is_decided(examine(future, limits, WAIVER_AFTER, cleared, concurrent))
+        return _is_decided(examine(future, limits, WAIVER_AFTER, cleared, concurrent, burst))
 
-    findings = examine(stages, limits, served, cleared, concurrent)
-    harm = max(finding.log_harm or 0 for finding in findings)
+    findings = examine(stages, limits, served, cleared, concurrent, burst)
+    harm = worst_harm(findings)
     return build_verdict(
         findings,
-        roll_back=_any_failed(findings),
-        may_raise_weight=harm < _HARM_HINTED,
-        harm_suspected=harm >= _HARM_SUSPECTED,
+        roll_back=any_failed(findings),
+        may_raise_weight=harm < HARM_HINTED,
+        harm_suspected=harm >= HARM_SUSPECTED,
         tasks_to_go=None if _is_decided(findings) else forecast.tasks_to_go(stages, is_decided),
+        left_out=sum(stage.canary.tasks for stage in stages) - task_counts(findings)[0],
     )
 
 
@@ -60,28 +76,68 @@ def examine(
     served: timedelta,
     cleared: Sequence[ClearedGuard] = (),
     concurrent: bool = True,
+    burst: timedelta = _BURST,
 ) -> list[Finding]:
     """Each metric's state and exact evidence, without the wording and the forecast."""
+    stages = without_outages(stages)
+    comparisons = [_allowing_for_clusters(c, stages, burst) for c in compare(stages, limits)]
+    # Any metric can roll back, so they share the 5% risk. All must pass, so those need not.
+    sharing = max(len(Metric), sum(not c.limits.advisory for c in comparisons))
+    shown = SHOWN + math.log(sharing)
     return [
-        _carry_over(_examine(comparison, served, concurrent), cleared)
-        for comparison in compare(stages, limits)
+        _carry_over(_examine(comparison, stages, served, concurrent, shown), cleared)
+        for comparison in comparisons
     ]
 
 
-def _examine(comparison: Comparison, served: timedelta, concurrent: bool) -> Finding:
+def worst_harm(findings: Sequence[Finding]) -> float:
+    return max((finding.log_harm or 0 for finding in enforced(findings)), default=0)
+
+
+def _allowing_for_clusters(
+    comparison: Comparison, stages: Sequence[Stage], burst: timedelta
+) -> Comparison:
+    clustering = design_effect(comparison.estimate, stages, burst)
+    if clustering == 1:
+        return comparison
+    return replace(comparison, estimate=replace(comparison.estimate, clustering=clustering))
+
+
+def _examine(
+    comparison: Comparison,
+    stages: Sequence[Stage],
+    served: timedelta,
+    concurrent: bool,
+    shown: float,
+) -> Finding:
     if state := comparison.unjudged_state:
         return Finding(comparison, state)
     estimate, limits, scale = comparison.estimate, comparison.limits, comparison.scale
-    drift = DRIFT if comparison.metric is Metric.TASK_DURATION and not concurrent else 1
-    harm = log_harm(estimate, limits, scale * drift)
+    drift = DRIFT if comparison.metric == Metric.TASK_DURATION and not concurrent else 1
+    by_kind = like_with_like(estimate, stages)
+    harm = _harm(estimate, by_kind, scale * drift)
     # The floor stands in for a ratio that cannot be measured. It excuses none that can.
-    rarity = log_rarity(estimate, limits) if harm < _HARM_SUSPECTED else -math.inf
+    rarity = log_rarity(estimate, limits) if harm < HARM_SUSPECTED else -math.inf
     safety = max(log_safety(estimate, limits, scale), rarity)
-    if harm >= _HARM_SHOWN:
-        return Finding(comparison, "Failed" if comparison.may_fail else "Open", harm, safety)
-    waived = rarity >= SHOWN or (served >= WAIVER_AFTER and comparison.metric in _WAIVED)
+    if harm >= shown:
+        state = "Failed" if comparison.may_fail else "Open"
+        ratio = by_kind.ratio if by_kind else None
+        return Finding(comparison, state, harm, safety, ratio_by_kind=ratio)
+    waived = rarity >= SHOWN or (served >= WAIVER_AFTER and is_rare_event(estimate))
     passed = safety >= SHOWN and (comparison.is_within_tolerance or waived)
     return Finding(comparison, "Passed" if passed else "Open", harm, safety)
+
+
+def _harm(estimate: Estimate, by_kind: Estimate | None, scale: float) -> float:
+    limits = estimate.definition.limits
+    whole = log_harm(estimate, limits, scale)
+    if not by_kind:
+        return whole
+    alike = log_harm(by_kind, limits, scale)
+    # The limit is on the mean, which a rise in a cheap kind hardly moves.
+    if by_kind.is_within(limits.tolerance * scale):
+        alike = min(alike, 0)
+    return log_weighted_mean([(_BET_ON_KINDS, alike), (1 - _BET_ON_KINDS, whole)])
 
 
 def _carry_over(finding: Finding, cleared: Sequence[ClearedGuard]) -> Finding:
@@ -90,7 +146,7 @@ def _carry_over(finding: Finding, cleared: Sequence[ClearedGuard]) -> Finding:
         return finding
     estimate = comparison.estimate
     if can_show_harm(estimate):
-        hinted = (finding.log_harm or 0) >= _HARM_HINTED
+        hinted = (finding.log_harm or 0) >= HARM_HINTED
     else:
         # Too few tasks for a test, which is no reason to overlook what they show.
         hinted = not estimate.is_within(comparison.limits.guard * comparison.scale)
@@ -99,16 +155,11 @@ def _carry_over(finding: Finding, cleared: Sequence[ClearedGuard]) -> Finding:
 
 def _covers(cleared: ClearedGuard, comparison: Comparison) -> bool:
     """Whether it is this metric's guard, and the guard has not been tightened since."""
-    if cleared.metric is not comparison.metric:
+    if cleared.metric != comparison.metric:
         return False
     guard = comparison.limits.guard
-    is_floor = comparison.metric is Metric.COMPLETION_RATE
-    return guard <= cleared.guard if is_floor else guard >= cleared.guard
-
-
-def _any_failed(findings: Sequence[Finding]) -> bool:
-    return any(finding.state == "Failed" for finding in findings)
+    return guard <= cleared.guard if comparison.limits.is_floor else guard >= cleared.guard
 
 
 def _is_decided(findings: Sequence[Finding]) -> bool:
-    return _any_failed(findings) or all_passed(findings)
+    return any_failed(findings) or all_passed(findings)

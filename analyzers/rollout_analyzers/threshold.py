@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollout_analyzers.comparisons import Comparison, compare
-from rollout_analyzers.findings import Finding
+from rollout_analyzers.findings import Finding, enforced
 from rollout_analyzers.verdicts import build_verdict
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Metric, MetricLimits
@@ -12,10 +12,9 @@ from rollout_api.verdict import Verdict
 
 def judge(stages: Sequence[Stage], limits: MetricLimits) -> Verdict:
     """A failed errorRate or any two failures roll back. One other failure leaves it open."""
-    comparisons = compare(stages, limits)
-    findings = [_examine(comparison) for comparison in comparisons]
-    failed = [finding.comparison.metric for finding in findings if finding.state == "Failed"]
-    harm = any(_is_past_tolerance(comparison) for comparison in comparisons)
+    findings = [_examine(comparison) for comparison in compare(stages, limits)]
+    failed = [f.comparison.metric for f in enforced(findings) if f.state == "Failed"]
+    harm = any(_is_past_tolerance(finding.comparison) for finding in enforced(findings))
     return build_verdict(
         findings,
         roll_back=Metric.ERROR_RATE in failed or len(failed) >= 2,
@@ -36,7 +35,7 @@ def _examine(comparison: Comparison) -> Finding:
 def _mostly_errors(comparison: Comparison) -> bool:
     """In an outage that takes both tracks, the canary is no worse, and that shows nothing."""
     canary = comparison.estimate.canary
-    return comparison.metric is Metric.ERROR_RATE and 2 * canary.total > canary.count
+    return comparison.metric == Metric.ERROR_RATE and 2 * canary.total > canary.count
 
 
 def _is_past_tolerance(comparison: Comparison) -> bool:

@@ -9,6 +9,7 @@ from rollout_analyzers.wording import describe_check, describe_verdict
 from rollout_api.verdict import Check, Verdict
 
 _LOG_LARGEST_SHOWN = math.log(1e6)
+_CLUSTERING_SHOWN = 1.2
 
 
 def build_verdict(
@@ -18,11 +19,12 @@ def build_verdict(
     may_raise_weight: bool,
     harm_suspected: bool,
     tasks_to_go: int | None = None,
+    left_out: int = 0,
 ) -> Verdict:
     canary_tasks, stable_tasks = task_counts(findings)
     return Verdict(
         decision="Rollback" if roll_back else "Promote" if all_passed(findings) else "Open",
-        summary=describe_verdict(findings, tasks_to_go),
+        summary=describe_verdict(findings, tasks_to_go, left_out),
         checks=tuple(_check(finding) for finding in findings),
         canary_tasks=canary_tasks,
         stable_tasks=stable_tasks,
@@ -34,8 +36,11 @@ def build_verdict(
 
 def _check(finding: Finding) -> Check:
     comparison = finding.comparison
+    clustering = comparison.estimate.clustering
     return Check(
         metric=comparison.metric,
+        shape=comparison.estimate.definition.shape,
+        advisory=not finding.counts,
         state=finding.state,
         canary=_measured(mean(comparison.estimate.canary)),
         stable=_measured(mean(comparison.estimate.stable)),
@@ -44,6 +49,7 @@ def _check(finding: Finding) -> Check:
         guard=_rounded(comparison.limits.guard * comparison.scale),
         harm_evidence=_evalue(finding.log_harm),
         safety_evidence=_evalue(finding.log_safety),
+        clustering=round(clustering, 1) if clustering >= _CLUSTERING_SHOWN else None,
         summary=describe_check(finding),
     )
 

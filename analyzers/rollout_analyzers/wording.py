@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from rollout_analyzers.comparisons import Basis, Comparison
-from rollout_analyzers.estimates import RATES, mean
-from rollout_analyzers.findings import Finding, all_passed, task_counts
-from rollout_api.metrics import Metric
+from rollout_analyzers.estimates import mean
+from rollout_analyzers.findings import Finding, all_passed, enforced, task_counts
+from rollout_api.metrics import SHAPES, Metric, Shape
 from rollout_api.verdict import CheckState
+
+_CLUSTERING_TOLD = 5
 
 
 def describe_check(finding: Finding) -> str:
@@ -23,6 +25,8 @@ def describe_check(finding: Finding) -> str:
         return f"{_measurement(comparison) if estimate.has_data else metric}: {ruled_out}"
     if not estimate.has_data:
         return f"{metric} has nothing to compare yet"
+    if finding.state == "Failed" and finding.ratio_by_kind:
+        return f"{_measurement(comparison)}, {finding.ratio_by_kind:.2f}x on tasks of one kind"
     if finding.state != "Open":
         return _measurement(comparison)
     if not comparison.is_within_tolerance and not comparison.may_fail:
@@ -35,9 +39,20 @@ def describe_check(finding: Finding) -> str:
     return f"{_measurement(comparison)}, {guard} not yet ruled out"
 
 
-def describe_verdict(findings: Sequence[Finding], tasks_to_go: int | None) -> str:
+def describe_verdict(findings: Sequence[Finding], tasks_to_go: int | None, left_out: int) -> str:
+    """`left_out` is the canary's tasks in an outage of both tracks."""
+    advice = [
+        f"; advisory: {describe_check(finding)}"
+        for finding in findings
+        if finding.state == "Failed" and not finding.counts
+    ]
+    return _describe(enforced(findings) or findings, tasks_to_go, left_out) + "".join(advice)
+
+
+def _describe(findings: Sequence[Finding], tasks_to_go: int | None, left_out: int) -> str:
     canary_tasks, stable_tasks = task_counts(findings)
     tasks = format_count(canary_tasks, "canary task")
+    tasks += f" (and {left_out:,} left out, in an outage of both tracks)" if left_out else ""
     if all_passed(findings):
         carried = format_list([f.comparison.metric for f in findings if f.carried_over])
         source = f" ({carried} on the shadow's evidence)" if carried else ""
@@ -54,6 +69,9 @@ def describe_verdict(findings: Sequence[Finding], tasks_to_go: int | None) -> st
         parts.append(f"{missing} reported by stable but not by the canary")
     if still_open := _names(findings, "Open"):
         parts.append(f"{still_open} still open")
+    clustering = max(f.comparison.estimate.clustering * (f.state == "Open") for f in findings)
+    if clustering >= _CLUSTERING_TOLD:
+        tasks += f" (up to {clustering:,.0f} count as one: they come in bursts or share keys)"
     to_go = f", about {tasks_to_go:,} more to go" if tasks_to_go else ""
     return f"{'; '.join(parts) or 'no metric is reported by both tracks'}, {tasks}{to_go}"
 
@@ -74,22 +92,24 @@ def format_list(names: Sequence[str]) -> str:
 
 def _measurement(comparison: Comparison) -> str:
     metric, estimate = comparison.metric, comparison.estimate
-    canary = format_value(metric, mean(estimate.canary) or 0)
+    shape = estimate.definition.shape
+    canary = format_value(metric, mean(estimate.canary) or 0, shape)
     limit = _limit(comparison, comparison.limits.tolerance)
     if estimate.is_absolute:
         return f"{metric} {canary} (limit {limit})"
     if comparison.scale > 1:
         limit += f", which is {format_multiple(comparison.limits.tolerance)}x per completed task"
-    stable = format_value(metric, mean(estimate.stable) or 0)
+    stable = format_value(metric, mean(estimate.stable) or 0, shape)
     return f"{metric} {canary} against {stable} on stable (limit {limit})"
 
 
-def format_value(metric: Metric, value: float) -> str:
-    if metric in RATES:
+def format_value(metric: str, value: float, shape: Shape | None = None) -> str:
+    """`shape` is needed for a metric of the user's own."""
+    if (shape or SHAPES.get(metric)) == "Rate":
         return f"{_number(100 * value, decimals=1)}%"
-    if metric is Metric.TASK_DURATION:
+    if metric == Metric.TASK_DURATION:
         return f"{_number(value, decimals=1)}s"
-    return _number(value, decimals=0 if metric is Metric.TOKEN_USAGE else 2)
+    return _number(value, decimals=0 if metric == Metric.TOKEN_USAGE else 2)
 
 
 def _number(value: float, decimals: int) -> str:

@@ -1,10 +1,11 @@
 """What is known about the tasks of each track. Every source gives this, and analyzers take it."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from pydantic import Field
 
-from rollout_api.metrics import Metric
+from rollout_api.breakdown import Breakdown
 from rollout_api.model import Stored
 
 
@@ -16,7 +17,7 @@ class Sums(Stored):
     total: float = 0
     """Their sum."""
     squares: float = 0
-    """The sum of squares, for taskDuration and tokenUsage."""
+    """The sum of squares, for a mean."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
@@ -31,16 +32,16 @@ class Sample(Stored):
 
     tasks: int = 0
     """How many, counting first attempts only."""
-    sums: dict[Metric, Sums] = Field(default_factory=dict)
+    sums: dict[str, Sums] = Field(default_factory=dict)
     """A metric that the track does not report is absent, or has a count of zero."""
     token_parts: dict[str, int] | None = None
     """How many tasks reported `input` tokens, and how many `output` tokens."""
 
-    def of(self, metric: Metric) -> Sums:
+    def of(self, metric: str) -> Sums:
         return self.sums.get(metric) or Sums()
 
     def __add__(self, other: "Sample") -> "Sample":
-        sums = {m: self.of(m) + other.of(m) for m in Metric if m in self.sums or m in other.sums}
+        sums = {m: self.of(m) + other.of(m) for m in self.sums | other.sums}
         parts = Counter(self.token_parts) + Counter(other.token_parts)
         return Sample(tasks=self.tasks + other.tasks, sums=sums, token_parts=dict(parts) or None)
 
@@ -52,6 +53,30 @@ class Stage(Stored):
     """The tasks that stable finished. Durations are in seconds."""
     canary: Sample = Sample()
     """The tasks that the canary finished."""
+    by_time: Breakdown | None = None
+    """The same tasks by the second in which they were reported. It shows bursts and outages."""
+    by_key: Breakdown | None = None
+    """Those with a sticky key, by a hash of it. `routed` holds the routers' counts."""
+    by_kind: Breakdown | None = None
+    """The means of those that name a kind, by a hash of it."""
 
     def __add__(self, other: "Stage") -> "Stage":
-        return Stage(stable=self.stable + other.stable, canary=self.canary + other.canary)
+        return Stage(
+            stable=self.stable + other.stable,
+            canary=self.canary + other.canary,
+            by_time=_sum(self.by_time, other.by_time),
+            by_key=_sum(self.by_key, other.by_key),
+            by_kind=_sum(self.by_kind, other.by_kind),
+        )
+
+
+def pooled(stages: Iterable[Stage]) -> Stage:
+    """Each track's totals, without the breakdowns."""
+    stable, canary = Sample(), Sample()
+    for stage in stages:
+        stable, canary = stable + stage.stable, canary + stage.canary
+    return Stage(stable=stable, canary=canary)
+
+
+def _sum(first: Breakdown | None, second: Breakdown | None) -> Breakdown | None:
+    return first + second if first and second else first or second

@@ -1,11 +1,12 @@
-"""The six metrics and their limits."""
+"""The six metrics, the user's own, and their limits."""
 
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from rollout_api.model import Model, rule, rules
+from rollout_api.model import Model, matching, rule, rules
 
 
 class Metric(StrEnum):
@@ -19,6 +20,28 @@ class Metric(StrEnum):
     TOKEN_USAGE = "tokenUsage"
     CONTEXT_UTILIZATION = "contextUtilization"
 
+
+Shape = Literal["Rate", "Mean", "Share"]
+"""A `Share` is a mean from 0 to 1, whose limits are absolute and not multiples of stable's."""
+
+SHAPES: dict[str, Shape] = {
+    Metric.COMPLETION_RATE: "Rate",
+    Metric.ERROR_RATE: "Rate",
+    Metric.ESCALATION_RATE: "Rate",
+    Metric.TASK_DURATION: "Mean",
+    Metric.TOKEN_USAGE: "Mean",
+    Metric.CONTEXT_UTILIZATION: "Share",
+}
+
+MAX_CUSTOM_METRICS = 8
+MetricName = Annotated[
+    str,
+    matching(
+        r"^[a-zA-Z][a-zA-Z0-9_]*$",
+        40,
+        "must be a metric's name: at most 40 letters, digits and _, with a letter first",
+    ),
+]
 
 _Multiple = Annotated[float, Field(ge=1, le=100)]
 _Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -39,6 +62,15 @@ def _guard_is(operator: str, words: str) -> ConfigDict:
 class Limits(Model):
     tolerance: float
     guard: float
+    advisory: bool = False
+    """Judge it and show the result, but let it neither roll back nor hold up a promotion."""
+    disabled: bool = False
+    """Do not judge it."""
+
+    @property
+    def is_floor(self) -> bool:
+        """Less is worse."""
+        return self.guard < self.tolerance
 
 
 class UpperLimits(Limits):
@@ -89,8 +121,53 @@ class ContextLimits(UpperLimits):
     guard: Annotated[_ProperFraction, _GUARD] = 0.95
 
 
+class CustomMetric(Limits):
+    """A rate or mean of your own, as a multiple of stable's. Limits below 1 make less worse."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "self.guard > self.tolerance ? self.tolerance >= 1.0 : "
+                "self.guard < self.tolerance && self.tolerance <= 1.0",
+                "must be further from 1 than tolerance, on the same side: such as 1.1 and 2 where "
+                "more is worse, or 0.95 and 0.9 where less is worse",
+                ".guard",
+            )
+        )
+    )
+
+    type: Literal["Rate", "Mean"]
+    """A `Rate` is true or false for each task. A `Mean` is a number that is never negative."""
+    tolerance: Annotated[float, Field(ge=0.01, le=100), _TOLERANCE]
+    guard: Annotated[float, Field(ge=0.01, le=100), _GUARD]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A metric as the analyzers need it."""
+
+    name: str
+    shape: Shape
+    limits: Limits
+
+
 class MetricLimits(Model):
     """The limits that each metric is held to."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                " && ".join(f"!('{metric}' in self.custom)" for metric in Metric),
+                "cannot take the name of one of the six metrics: set its limits beside `custom`",
+                ".custom",
+            ),
+            rule(
+                " || ".join(f"!(self.{m}.advisory || self.{m}.disabled)" for m in Metric)
+                + " || !self.custom.all(m, self.custom[m].advisory || self.custom[m].disabled)",
+                "at least one metric must be neither advisory nor disabled, or nothing can pass",
+            ),
+        )
+    )
 
     completion_rate: CompletionLimits = CompletionLimits()
     error_rate: ErrorLimits = ErrorLimits()
@@ -98,7 +175,24 @@ class MetricLimits(Model):
     task_duration: DurationLimits = DurationLimits()
     token_usage: TokenLimits = TokenLimits()
     context_utilization: ContextLimits = ContextLimits()
+    custom: Annotated[dict[MetricName, CustomMetric], Field(max_length=MAX_CUSTOM_METRICS)] = {}
+    """Your own, by their names in a result record's `metrics`."""
 
     def of(self, metric: Metric) -> Limits:
         limits: Limits = getattr(self, metric.name.lower())
         return limits
+
+    def definition(self, metric: Metric) -> Definition:
+        return Definition(metric, SHAPES[metric], self.of(metric))
+
+    def custom_definitions(self) -> list[Definition]:
+        """Those that are not disabled, by name."""
+        own = sorted(self.custom.items())
+        return [
+            Definition(name, limits.type, limits) for name, limits in own if not limits.disabled
+        ]
+
+    def definitions(self) -> list[Definition]:
+        """Every metric that is judged: the six, then the user's own."""
+        six = [self.definition(metric) for metric in Metric if not self.of(metric).disabled]
+        return six + self.custom_definitions()

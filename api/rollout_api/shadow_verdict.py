@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from rollout_api.metrics import Metric
 from rollout_api.model import Stored
 from rollout_api.verdict import CheckState
 
@@ -17,8 +16,8 @@ class ShadowCheck(Stored):
 
 
 class ClearedGuard(Stored):
-    metric: Metric
-    """One of the canary's six."""
+    metric: str
+    """One of the canary's metrics."""
     guard: float
     """The guard that was ruled out."""
 

@@ -94,6 +94,7 @@ class Analysis(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule("duration(self.interval) >= duration('1s')", "must be at least 1s", ".interval"),
+            rule("duration(self.burst) >= duration('1s')", "must be at least 1s", ".burst"),
             *(
                 rule(
                     "self.method != 'Sequential' || "
@@ -111,6 +112,9 @@ class Analysis(Model):
     """`Sequential` decides as soon as the evidence allows. `Threshold` is a fixed rule."""
     interval: Duration = timedelta(seconds=10)
     """How often new evidence is read."""
+    burst: Duration = timedelta(minutes=1)
+    """How long a run of bad luck on one track may last. Short of gross harm, a rollback takes a
+    few of these."""
     prometheus: PrometheusSource | None = None
     metrics: MetricLimits = MetricLimits()
 

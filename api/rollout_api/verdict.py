@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rollout_api.metrics import Metric
+from rollout_api.metrics import Shape
 from rollout_api.model import Stored
 
 CheckState = Literal["Passed", "Failed", "Open", "NotReported", "MissingOnCanary"]
@@ -11,7 +11,12 @@ CheckState = Literal["Passed", "Failed", "Open", "NotReported", "MissingOnCanary
 class Check(Stored):
     """One metric against its limits."""
 
-    metric: Metric
+    metric: str
+    """One of the six, or one of `custom`."""
+    shape: Shape | None = None
+    """A `Rate`, a `Mean`, or a `Share`, whose limits are absolute."""
+    advisory: bool = False
+    """Its state does not count towards the verdict."""
     state: CheckState
     """`NotReported` is skipped. `MissingOnCanary`, which stable reports, blocks promotion."""
     canary: float | None = None
@@ -25,11 +30,18 @@ class Check(Stored):
     guard: float
     """The harm that must be ruled out before promotion."""
     harm_evidence: float | None = None
-    """`Sequential`: the e-value for being past the tolerance. 120 rolls back."""
+    """`Sequential`: the e-value for being past the tolerance. 20 times the number of
+    metrics, and at least 120, rolls back."""
     safety_evidence: float | None = None
     """`Sequential`: the e-value for being inside the guard. 20 passes."""
+    clustering: float | None = None
+    """`Sequential`: how many tasks count as one, because they come in bursts or share a key."""
     summary: str
     """The same in words."""
+
+    @property
+    def fails_verdict(self) -> bool:
+        return self.state == "Failed" and not self.advisory
 
 
 class Verdict(Stored):

@@ -121,7 +121,7 @@ def _analysis(status: Status) -> Iterator[Reading]:
 
 
 def _check(check: Check) -> Iterator[Reading]:
-    metric = {"metric": check.metric.value}
+    metric = {"metric": check.metric}
     yield Reading("check_state", 1, metric | {"state": check.state})
     yield Reading("check_value", check.stable, metric | {"track": "stable"})
     yield Reading("check_value", check.canary, metric | {"track": "canary"})

@@ -70,6 +70,10 @@ class Result(BaseModel):
     context_utilization: _Amount | None = None
     output_valid: bool | None = None
     output: Any = None
+    kind: str | None = None
+    """What sort of task it was, by its input. Tasks are compared with others of their kind."""
+    metrics: dict[str, bool | _Amount | None] | None = None
+    """The rollout's `custom` metrics: true or false for a rate, and a number for a mean."""
 
     @property
     def tokens(self) -> int | None:
@@ -93,6 +97,8 @@ class ResultRecord(Result):
     duration_ms: _Amount | None = None
     delivery: Annotated[int, Field(ge=1)] = 1
     moved: bool = False
+    key: str | None = None
+    """The task's sticky key, from the header that the router adds."""
 
     @property
     def is_first_attempt(self) -> bool:

@@ -50,6 +50,6 @@ def test_a_guard_that_was_tightened_must_be_ruled_out_again(arm, limits, decisio
 
 
 def test_the_forecast_leaves_cleared_guards_out(arm):
-    but_duration = [guard for guard in ALL if guard.metric is not Metric.TASK_DURATION]
+    but_duration = [guard for guard in ALL if guard.metric != Metric.TASK_DURATION]
     with_shadow = judged(arm(200), arm(20), but_duration).tasks_to_go
     assert with_shadow < judged(arm(200), arm(20), ()).tasks_to_go / 3

@@ -29,6 +29,7 @@ class Answer:
     context_used: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    metrics: dict[str, bool | float | None] | None = None
 
     @property
     def label(self) -> str:

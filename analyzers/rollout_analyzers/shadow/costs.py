@@ -25,7 +25,7 @@ from rollout_analyzers.shadow.checks import (
 from rollout_analyzers.shadow.ratios import counted, median, merged
 from rollout_analyzers.wording import format_count, format_multiple, format_value
 from rollout_api.evidence import Sample, Stage, Sums
-from rollout_api.metrics import Limits, Metric
+from rollout_api.metrics import Limits, Metric, MetricLimits
 from rollout_api.pair_tally import Cost, PairTally, Ratios
 from rollout_api.shadow_verdict import ShadowCheck
 
@@ -128,7 +128,7 @@ def _basis(tally: PairTally) -> Basis:
 
 def _estimate(metric: Metric, baseline: Sums, shadow: Sums) -> Estimate:
     stable, canary = (Sample(tasks=int(s.count), sums={metric: s}) for s in (baseline, shadow))
-    return Estimate.of(metric, [Stage(stable=stable, canary=canary)])
+    return Estimate.of(MetricLimits().definition(metric), [Stage(stable=stable, canary=canary)])
 
 
 def _excess(ratios: Ratios, limit: float, side: int) -> Scores:

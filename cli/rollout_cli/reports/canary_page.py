@@ -51,7 +51,7 @@ def _chart(check: Check) -> Chart:
     return Chart(check.metric, tuple(groups), full=1 if is_share else None)
 
 
-def _label(metric: Metric, value: float) -> str:
+def _label(metric: str, value: float) -> str:
     """A check keeps four digits, so a longer number is not shown as if it were exact."""
     if metric is Metric.TOKEN_USAGE and value >= 10_000:
         return f"{value / 1000:,g}k"

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from rollout_analyzers import sequential, threshold
-from rollout_api.evidence import Stage
+from rollout_analyzers import ramp, sequential, threshold
+from rollout_api.evidence import pooled
 from rollout_api.model import format_duration
 from rollout_api.status import Candidate, Fault, Status
 from rollout_api.verdict import Verdict
@@ -21,9 +21,6 @@ from rollout_operator.planning.steps import Context, Note, Step, decide_promotio
 
 THRESHOLD_EXTENSION = timedelta(hours=1)
 
-# New canary tasks that a step needs before the next: the first, and each later one.
-_TASKS_TO_STEP_UP = (5, 20)
-
 
 def step_weight(context: Context, candidate: Candidate) -> int:
     weights = context.spec.canary.weights
@@ -37,7 +34,7 @@ def judge(context: Context, status: Status, idle: Note | None) -> Step:
     verdict = _verdict(context, candidate)
     status = _with_report(context, status, verdict)
     if _is_condemned(context, candidate, verdict):
-        failed = next(check for check in verdict.checks if check.state == "Failed")
+        failed = next(check for check in verdict.checks if check.fails_verdict)
         reason = failed.metric[0].upper() + failed.metric[1:]
         return Step(roll_back(context, status, reason, verdict.summary))
     if blocked := idle or _reason_not_to_decide(context, candidate, verdict):
@@ -63,7 +60,8 @@ def _verdict(context: Context, candidate: Candidate) -> Verdict:
     if analysis.method == "Threshold":
         return threshold.judge(stages, analysis.metrics)
     cleared = candidate.shadow.cleared if candidate.shadow else ()
-    return sequential.judge(stages, analysis.metrics, _served(candidate), cleared)
+    served = _served(candidate)
+    return sequential.judge(stages, analysis.metrics, served, cleared, burst=analysis.burst)
 
 
 def _with_report(context: Context, status: Status, verdict: Verdict) -> Status:
@@ -106,7 +104,7 @@ def _is_condemned(context: Context, candidate: Candidate, verdict: Verdict) -> b
     if verdict.decision != "Rollback":
         return False
     if is_catching_up(context, evidence):
-        return fails_outright(analysis, sum(evidence.stages, Stage()), evidence.routed)
+        return fails_outright(analysis, pooled(evidence.stages), evidence.routed)
     return analysis.method == "Sequential" or _is_due(context, candidate, verdict)
 
 
@@ -150,7 +148,7 @@ def _inconclusive(context: Context, status: Status, verdict: Verdict) -> Step:
         and verdict.canary_tasks >= canary.min_tasks
         and verdict.stable_tasks > 0
         and is_covered(candidate.evidence)
-        and not any(check.state == "MissingOnCanary" for check in verdict.checks)
+        and not any(c.state == "MissingOnCanary" and not c.advisory for c in verdict.checks)
     ):
         return _promote(context, status, "NoHarmShown", why, unproven=True)
     message = (
@@ -174,7 +172,7 @@ def _step_up(context: Context, candidate: Candidate, verdict: Verdict) -> Candid
     if (
         candidate.step + 1 < len(canary.weights)
         and seconds >= canary.step_duration.total_seconds()
-        and tasks >= _TASKS_TO_STEP_UP[candidate.step > 0]
+        and tasks >= ramp.tasks_to_step_up(candidate.step)
         and (is_open or verdict.canary_tasks < canary.min_tasks)
         and verdict.may_raise_weight
         and is_covered(candidate.evidence)

@@ -6,7 +6,8 @@ counts only if all of it lies in a period, after that period's warm-up.
 
 from datetime import datetime, timedelta
 
-from rollout_api.evidence import Stage
+from rollout_analyzers import staging
+from rollout_api.evidence import Stage, pooled
 from rollout_api.spec import Analysis
 from rollout_api.status import Candidate, Counts, Evidence, Fault, Period
 from rollout_backends.results import HEARTBEAT_SECONDS, Tally
@@ -158,7 +159,9 @@ def _without_this_period(evidence: Evidence, period: Period) -> Evidence:
 
 def _set_aside(evidence: Evidence, period: Period, reported: Stage, routed: Tally) -> Evidence:
     counts = period.routed.plus(routed.stable, routed.canary)
-    return evidence.but(period=period.but(warm_up=period.warm_up + reported, routed=counts))
+    return evidence.but(
+        period=period.but(warm_up=pooled([period.warm_up, reported]), routed=counts)
+    )
 
 
 def _count_outright_failure(context: Context, evidence: Evidence) -> Evidence:
@@ -193,7 +196,7 @@ def _bounded(stages: list[Stage]) -> tuple[Stage, ...]:
     while len(stages) > MAX_STAGES:
         at = min(range(len(stages) - 2), key=lambda n: _cost_of_pooling(stages[n], stages[n + 1]))
         stages[at : at + 2] = [stages[at] + stages[at + 1]]
-    return tuple(stages)
+    return staging.compacted(stages)
 
 
 def _cost_of_pooling(first: Stage, second: Stage) -> float:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from rollout_analyzers import sequential
+from rollout_analyzers.findings import any_failed
 from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.metrics import Metric
 from rollout_api.spec import Analysis
@@ -19,7 +20,7 @@ def fails_outright(analysis: Analysis, seen: Stage, routed: Counts) -> bool:
     stable = _outcomes(seen.stable, min(seen.stable.tasks, routed.stable))
     stage = Stage(stable=stable, canary=canary)
     findings = sequential.examine([stage], analysis.metrics, timedelta(0))
-    return any(finding.state == "Failed" for finding in findings)
+    return any_failed(findings)
 
 
 def _outcomes(sample: Sample, tasks: int) -> Sample:

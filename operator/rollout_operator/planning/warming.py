@@ -6,11 +6,11 @@ that has just been given more looks worse than it is.
 
 import math
 
+from rollout_analyzers import ramp
+from rollout_api.evidence import pooled
 from rollout_api.metrics import Metric
 from rollout_api.status import Evidence, Period
 from rollout_operator.planning.steps import Context
-
-_MIN_TASKS = 5
 
 
 def note_idle_lanes(context: Context, period: Period) -> Period:
@@ -32,13 +32,12 @@ def is_warm(context: Context, evidence: Evidence, period: Period) -> bool:
 
 
 def _slow_task(context: Context, evidence: Evidence, period: Period) -> float:
-    durations = sum(evidence.stages, period.warm_up).stable.of(Metric.TASK_DURATION)
+    durations = pooled((*evidence.stages, period.warm_up)).stable.of(Metric.TASK_DURATION)
     # While most tasks are still in hand, only the quick ones have been timed.
     has_turned_over = period.warm_up.stable.tasks >= period.inherited
-    if durations.count < _MIN_TASKS or not has_turned_over or not _is_in_seconds(context):
+    if not has_turned_over or not _is_in_seconds(context):
         return math.inf
-    mean = durations.total / durations.count
-    return mean + 2 * math.sqrt(max(durations.squares / durations.count - mean**2, 0))
+    return ramp.slow_task_seconds(durations)
 
 
 def _is_in_seconds(context: Context) -> bool:

@@ -1,0 +1,146 @@
+"""How many tasks count as one, because they come in bursts or share a sticky key.
+
+A sick pod's minute of errors, or one customer's hard tickets, is one piece of bad luck and not
+fifty. Evidence is divided by this design effect. It starts from a cautious guess, which what the
+tasks show then replaces.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from rollout_analyzers.estimates import Estimate, variance
+from rollout_analyzers.staging import KEY_CELLS, ROUTED
+from rollout_api.breakdown import Breakdown, Cell
+from rollout_api.evidence import Stage
+
+# The correlation between two tasks that is assumed at first, and the windows or keys it is worth.
+_IN_A_BURST = 0.05
+_BURST_GUESS_WEIGHT = 3
+_OF_A_KEY = {"Rate": 0.1, "Mean": 0.5}
+_KEY_GUESS_WEIGHT = 2
+
+
+def design_effect(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> float:
+    if estimate.is_absolute or not estimate.has_data:
+        return 1
+    return max(1, _of_bursts(estimate, stages, burst), _of_keys(estimate, stages))
+
+
+def _of_bursts(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> float:
+    """From how the difference between the tracks varies by window. What hits both cancels."""
+    windows = list(_windows(estimate.metric, stages, burst.total_seconds()))
+    if not windows:
+        return 1
+    on_stable, on_canary = _variances(estimate)
+    weights, differences, expected, guessed = [], [], [], 0.0
+    for (stable, stable_total, _, canary, canary_total, _), burst_share in windows:
+        weight = stable * canary / (stable + canary)
+        weights.append(weight)
+        differences.append(canary_total / canary - stable_total / stable)
+        expected.append(weight**2 * (on_stable / stable + on_canary / canary))
+        pairs = on_stable * (1 - 1 / stable) + on_canary * (1 - 1 / canary)
+        guessed += weight**2 * _IN_A_BURST * burst_share * pairs
+    independent = sum(expected)
+    if not independent:
+        return 1
+    guess = 1 + guessed / independent
+    freedom = independent**2 / sum(e * e for e in expected) - 1
+    if freedom < 0.1:
+        return guess
+    centre = sum(w * d for w, d in zip(weights, differences, strict=True)) / sum(weights)
+    seen = sum((w * (d - centre)) ** 2 for w, d in zip(weights, differences, strict=True))
+    ratio = seen / independent * (freedom + 1) / freedom
+    blend = (_BURST_GUESS_WEIGHT * guess + freedom * ratio) / (_BURST_GUESS_WEIGHT + freedom)
+    # Less one standard error, so that independent tasks do not pay for the estimate's own noise.
+    return blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
+
+
+def _windows(metric: str, stages: Sequence[Stage], seconds: float) -> Iterator[tuple[Cell, float]]:
+    """Each window that holds both tracks, and the share of it that one burst would take."""
+    level = max(0, math.ceil(math.log2(seconds)))
+    for stage in stages:
+        if stage.by_time and (row := stage.by_time.cells.get(metric)):
+            own = Breakdown.model_construct(level=stage.by_time.level, cells={metric: row})
+            wide = own.at_level(level)
+            share = 2.0 ** (level - wide.level)
+            yield from (
+                (cell, share) for cell in wide.cells[metric].values() if cell[0] and cell[3]
+            )
+
+
+def _variances(estimate: Estimate) -> tuple[float, float]:
+    """Of one task, on stable and on the canary. A rate's is pooled, so that none is zero."""
+    if estimate.definition.shape == "Mean":
+        return variance(estimate.stable), variance(estimate.canary)
+    both = estimate.stable + estimate.canary
+    rate = min(1, both.total / both.count)
+    return rate * (1 - rate), rate * (1 - rate)
+
+
+def _of_keys(estimate: Estimate, stages: Sequence[Stage]) -> float:
+    """From how many tasks share a key, and how much alike those are."""
+    keyed = [stage.by_key for stage in stages if stage.by_key]
+    if not keyed:
+        return 1
+    level = max(part.level for part in keyed)
+    keyed = [part.at_level(level) for part in keyed]
+    cells = max(2, KEY_CELLS >> level)
+    stable, canary = (_KeyedTrack(keyed, estimate.metric, at, cells) for at in (0, 3))
+    correlation = _OF_A_KEY[estimate.definition.shape] * _KEY_GUESS_WEIGHT
+    weight = float(_KEY_GUESS_WEIGHT)
+    for track, spread in zip((stable, canary), _variances(estimate), strict=True):
+        seen, worth = track.correlation(spread)
+        correlation, weight = correlation + seen * worth, weight + worth
+    correlation = min(1, max(0, correlation / weight))
+    sizes = (
+        stable.key_size(estimate.stable.count) * estimate.canary.count
+        + canary.key_size(estimate.canary.count) * estimate.stable.count
+    ) / (estimate.stable.count + estimate.canary.count)
+    return 1 + correlation * (sizes - 1)
+
+
+class _KeyedTrack:
+    """One track's tasks by the hash of their key. A key lasts from stage to stage."""
+
+    def __init__(self, keyed: Sequence[Breakdown], metric: str, at: int, cells: int) -> None:
+        self._cells = cells
+        self._routed: dict[int, float] = defaultdict(float)
+        self._counts: dict[int, float] = defaultdict(float)
+        self._residuals: dict[int, float] = defaultdict(float)
+        for part in keyed:
+            for number, cell in part.cells.get(ROUTED, {}).items():
+                self._routed[number] += cell[at]
+            row = part.cells.get(metric, {})
+            if count := sum(cell[at] for cell in row.values()):
+                mean = sum(cell[at + 1] for cell in row.values()) / count
+                for number, cell in row.items():
+                    self._counts[number] += cell[at]
+                    self._residuals[number] += cell[at + 1] - cell[at] * mean
+
+    def key_size(self, observations: float) -> float:
+        """How many tasks have the key of a task picked at random. A task without one is alone."""
+        counts = max(self._counts, self._routed, key=lambda c: sum(c.values()))
+        keyed = sum(counts.values())
+        return 1 + max(0, self._squared_sizes(counts) - keyed) / max(observations, keyed, 1)
+
+    def correlation(self, spread: float) -> tuple[float, float]:
+        """Between two tasks of one key, and about how many keys stand behind that figure."""
+        count = sum(self._counts.values())
+        pairs = self._squared_sizes(self._counts) - count
+        if not spread or pairs <= count:
+            return 0, 0
+        squares = [n * n for n in self._counts.values()]
+        # A big key pulls the mean towards itself, which hides part of its residual.
+        seen = sum(
+            self._residuals[number] ** 2 / max(1 - n / count, 1 / self._cells)
+            for number, n in self._counts.items()
+        )
+        worth = sum(squares) ** 2 / sum(s * s for s in squares) - 1
+        return (seen / spread - count) / pairs, worth
+
+    def _squared_sizes(self, counts: dict[int, float]) -> float:
+        """The sum over keys of size squared. Few and large keys fill the cells unevenly."""
+        even = sum(counts.values()) ** 2 / self._cells
+        return (sum(n * n for n in counts.values()) - even) * self._cells / (self._cells - 1)

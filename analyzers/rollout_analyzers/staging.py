@@ -1,0 +1,134 @@
+"""Making a Stage, with its breakdowns, from the results of both tracks, and keeping it small."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
+from zlib import crc32
+
+from rollout_analyzers.samples import Measured, SampleBuilder
+from rollout_api.breakdown import Breakdown, Cells
+from rollout_api.evidence import Sample, Stage
+from rollout_api.metrics import Definition, Metric
+
+KEY_CELLS = 32
+# In `by_key`, beside the metrics: the tasks that the routers gave each track. No metric's name.
+ROUTED = "-routed"
+
+# Over all of an attempt's stages, which are at most 16. They bound the size of status.
+_MOST_CELLS = {"by_time": 64, "by_key": 3 * KEY_CELLS, "by_kind": 64}
+# Past this many kinds in one reading, `kind` is being used as an id, and is hashed to fewer.
+_KIND_BITS = 12
+
+
+class Labelled(Measured, Protocol):
+    @property
+    def kind(self) -> str | None: ...
+    @property
+    def key(self) -> str | None: ...
+
+
+def key_cell(key: str) -> int:
+    """The router and the results must agree on it. It is unrelated to the hash that routes."""
+    return _hash(key) % KEY_CELLS
+
+
+def kind_cell(kind: str) -> int:
+    return _hash(kind) >> (32 - _KIND_BITS)
+
+
+def _hash(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
+
+
+_Tracks = dict[str, SampleBuilder]
+
+
+class StageBuilder:
+    """The stage does not depend on the order of the results, or on how they are split up."""
+
+    def __init__(self, custom: Sequence[Definition] = ()) -> None:
+        def tracks() -> _Tracks:
+            return {track: SampleBuilder(custom=custom) for track in ("stable", "canary")}
+
+        self._means = {Metric.TASK_DURATION, Metric.TOKEN_USAGE} | {
+            own.name for own in custom if own.shape == "Mean"
+        }
+        self._whole = tracks()
+        self._by_time: dict[int, _Tracks] = defaultdict(tracks)
+        self._by_key: dict[int, _Tracks] = defaultdict(tracks)
+        self._by_kind: dict[int, _Tracks] = defaultdict(tracks)
+
+    def add(
+        self, track: Literal["stable", "canary"], result: Labelled, second: int | None = None
+    ) -> None:
+        """`second` is when it was reported, counted from any moment that stays the same."""
+        self._whole[track].add(result)
+        if second is not None:
+            self._by_time[second][track].add(result)
+        if result.key is not None:
+            self._by_key[key_cell(result.key)][track].add(result)
+        if result.kind is not None:
+            self._by_kind[kind_cell(result.kind)][track].add(result)
+
+    def build(self) -> Stage:
+        stable, canary = _built(self._whole)
+        by_time, by_key, by_kind = (
+            {number: _built(tracks) for number, tracks in cells.items()}
+            for cells in (self._by_time, self._by_key, self._by_kind)
+        )
+        return Stage(
+            stable=stable,
+            canary=canary,
+            by_time=breakdown(by_time),
+            by_key=breakdown(by_key),
+            by_kind=breakdown(by_kind, only=self._means),
+        )
+
+
+def _built(tracks: _Tracks) -> tuple[Sample, Sample]:
+    return tracks["stable"].build(), tracks["canary"].build()
+
+
+def breakdown(
+    samples: Mapping[int, tuple[Sample, Sample]], only: set[str] | None = None
+) -> Breakdown | None:
+    """From stable's and the canary's sample in each cell."""
+    cells: Cells = defaultdict(dict)
+    for number, (stable, canary) in samples.items():
+        for metric in stable.sums | canary.sums:
+            if metric != Metric.CONTEXT_UTILIZATION and (only is None or metric in only):
+                s, c = stable.of(metric), canary.of(metric)
+                cells[metric][number] = (s.count, s.total, s.squares, c.count, c.total, c.squares)
+    return Breakdown.model_construct(cells=dict(cells)) if cells else None
+
+
+def at_second(stage: Stage, second: int) -> Stage:
+    """For a source that has only sums: all of them count as reported in this second."""
+    return stage.model_copy(update={"by_time": breakdown({second: (stage.stable, stage.canary)})})
+
+
+def routed_keys(stable: Mapping[int, int], canary: Mapping[int, int]) -> Stage:
+    """The routers' counts by `key_cell`. They show how few keys there are, whatever the source."""
+    row = {n: (stable.get(n, 0), 0, 0, canary.get(n, 0), 0, 0) for n in {*stable, *canary}}
+    return Stage(by_key=Breakdown(cells={ROUTED: row}) if row else None)
+
+
+def compacted(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    """With neighbouring cells pooled until there are few enough, in all the stages alike."""
+    changes: list[dict[str, Breakdown]] = [{} for _ in stages]
+    for field, most in _MOST_CELLS.items():
+        parts: dict[int, Breakdown] = {
+            at: part for at, stage in enumerate(stages) if (part := getattr(stage, field))
+        }
+        level = max((part.level for part in parts.values()), default=0)
+        numbers = [(part.numbers(), part.level) for part in parts.values()]
+        most = max(most, 2 * len(parts))
+        while sum(len({n >> (level - own) for n in cells}) for cells, own in numbers) > most:
+            level += 1
+        for at, part in parts.items():
+            if part.level < level:
+                changes[at][field] = part.at_level(level)
+    return tuple(
+        stage.model_copy(update=change) if change else stage
+        for stage, change in zip(stages, changes, strict=True)
+    )
