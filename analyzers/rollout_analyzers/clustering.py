@@ -8,6 +8,7 @@ tasks show then replaces.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from rollout_analyzers.estimates import Estimate, variance
@@ -20,19 +21,28 @@ _IN_A_BURST = 0.05
 _BURST_GUESS_WEIGHT = 3
 _OF_A_KEY = {"Rate": 0.1, "Mean": 0.5}
 _KEY_GUESS_WEIGHT = 2
+# A canary that breaks in mid-run varies from window to window as no burst does. Without a bound,
+# the worse it broke, the more it would be excused.
+_WORST_BURST = 0.25
+_ALWAYS_EXCUSABLE = 3
 
 
-def design_effect(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> float:
+def with_clustering(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> Estimate:
     if estimate.is_absolute or not estimate.has_data:
-        return 1
-    return max(1, _of_bursts(estimate, stages, burst), _of_keys(estimate, stages))
+        return estimate
+    guessed, seen = _of_bursts(estimate, stages, burst)
+    of_keys = _of_keys(estimate, stages)
+    excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / _IN_A_BURST * (guessed - 1)
+    return replace(estimate, clustering=max(1, seen, of_keys), excusable=max(excusable, of_keys))
 
 
-def _of_bursts(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> float:
-    """From how the difference between the tracks varies by window. What hits both cancels."""
+def _of_bursts(
+    estimate: Estimate, stages: Sequence[Stage], burst: timedelta
+) -> tuple[float, float]:
+    """The guess, and what follows from how the tracks differ by window. What hits both cancels."""
     windows = list(_windows(estimate.metric, stages, burst.total_seconds()))
     if not windows:
-        return 1
+        return 1, 1
     on_stable, on_canary = _variances(estimate)
     weights, differences, expected, guessed = [], [], [], 0.0
     for (stable, stable_total, _, canary, canary_total, _), burst_share in windows:
@@ -44,17 +54,17 @@ def _of_bursts(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) ->
         guessed += weight**2 * _IN_A_BURST * burst_share * pairs
     independent = sum(expected)
     if not independent:
-        return 1
+        return 1, 1
     guess = 1 + guessed / independent
     freedom = independent**2 / sum(e * e for e in expected) - 1
     if freedom < 0.1:
-        return guess
+        return guess, guess
     centre = sum(w * d for w, d in zip(weights, differences, strict=True)) / sum(weights)
     seen = sum((w * (d - centre)) ** 2 for w, d in zip(weights, differences, strict=True))
     ratio = seen / independent * (freedom + 1) / freedom
     blend = (_BURST_GUESS_WEIGHT * guess + freedom * ratio) / (_BURST_GUESS_WEIGHT + freedom)
     # Less one standard error, so that independent tasks do not pay for the estimate's own noise.
-    return blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
+    return guess, blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
 
 
 def _windows(metric: str, stages: Sequence[Stage], seconds: float) -> Iterator[tuple[Cell, float]]:

@@ -39,6 +39,8 @@ class Estimate:
     """Of a mean: the squared coefficient of variation, on the track that varies more."""
     clustering: float = 1
     """How many tasks count as one."""
+    excusable: float = math.inf
+    """The most clustering that may excuse harm. More than that is a fault that came and stayed."""
 
     @classmethod
     def of(cls, definition: Definition, stages: Sequence[Stage]) -> "Estimate":

@@ -36,7 +36,9 @@ def log_harm(estimate: Estimate, limits: Limits, scale: float = 1) -> float:
     if not can_show_harm(estimate):
         return 0
     ratios = (scale * tolerance * factor for factor in _harm_factors(limits))
-    return _log_mixture(estimate, scale * tolerance, zip(_HARM_WEIGHTS, ratios, strict=True))
+    bets = zip(_HARM_WEIGHTS, ratios, strict=True)
+    clustering = min(estimate.clustering, estimate.excusable)
+    return _log_mixture(estimate, scale * tolerance, bets, clustering)
 
 
 def can_show_harm(estimate: Estimate) -> bool:
@@ -50,7 +52,8 @@ def log_safety(estimate: Estimate, limits: Limits, scale: float = 1) -> float:
         return 0
     healthy = limits.tolerance * _HEALTHY_CONTEXT if estimate.is_absolute else 1
     values = (scale * healthy, scale * limits.tolerance)
-    return _log_mixture(estimate, scale * limits.guard, zip(_SAFETY_WEIGHTS, values, strict=True))
+    bets = zip(_SAFETY_WEIGHTS, values, strict=True)
+    return _log_mixture(estimate, scale * limits.guard, bets, estimate.clustering)
 
 
 def log_rarity(estimate: Estimate, limits: Limits) -> float:
@@ -85,11 +88,15 @@ def _harm_factors(limits: Limits) -> list[float]:
     return [math.exp(math.copysign(distance, gap)) for distance in distances]
 
 
-def _log_mixture(estimate: Estimate, claim: float, bets: Iterable[tuple[float, float]]) -> float:
+def _log_mixture(
+    estimate: Estimate, claim: float, bets: Iterable[tuple[float, float]], clustering: float = 1
+) -> float:
     """The weighted mean of each bet's likelihood over the claim's."""
     likelihood = log_likelihood(estimate)
     against = likelihood(claim)
-    return log_weighted_mean([(weight, likelihood(value) - against) for weight, value in bets])
+    return log_weighted_mean(
+        [(weight, (likelihood(value) - against) / clustering) for weight, value in bets]
+    )
 
 
 def log_weighted_mean(terms: Sequence[tuple[float, float]]) -> float:

@@ -18,8 +18,8 @@ def log_likelihood(estimate: Estimate) -> LogLikelihood:
     if estimate.is_absolute:
         return lambda share: binomial(estimate.canary, share)
     if estimate.is_rate:
-        return lambda ratio: sum(_of_rates(p, ratio) for p in estimate.pairs) / estimate.clustering
-    dispersion = max(estimate.dispersion, _MIN_DISPERSION) * estimate.clustering
+        return lambda ratio: sum(_of_rates(p, ratio) for p in estimate.pairs)
+    dispersion = max(estimate.dispersion, _MIN_DISPERSION)
     pairs = [pair for pair in estimate.pairs if pair.canary.total or pair.stable.total]
     # Tracks that only ever report zero cost the same, though zeros have no ratio to say so.
     pairs = pairs or [Pair(_ones(canary), _ones(stable)) for canary, stable in estimate.pairs]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from rollout_analyzers import forecast
-from rollout_analyzers.clustering import design_effect
+from rollout_analyzers.clustering import with_clustering
 from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.estimates import Estimate
 from rollout_analyzers.evalues import (
@@ -80,7 +80,10 @@ def examine(
 ) -> list[Finding]:
     """Each metric's state and exact evidence, without the wording and the forecast."""
     stages = without_outages(stages)
-    comparisons = [_allowing_for_clusters(c, stages, burst) for c in compare(stages, limits)]
+    comparisons = [
+        replace(c, estimate=with_clustering(c.estimate, stages, burst))
+        for c in compare(stages, limits)
+    ]
     # Any metric can roll back, so they share the 5% risk. All must pass, so those need not.
     sharing = max(len(Metric), sum(not c.limits.advisory for c in comparisons))
     shown = SHOWN + math.log(sharing)
@@ -92,15 +95,6 @@ def examine(
 
 def worst_harm(findings: Sequence[Finding]) -> float:
     return max((finding.log_harm or 0 for finding in enforced(findings)), default=0)
-
-
-def _allowing_for_clusters(
-    comparison: Comparison, stages: Sequence[Stage], burst: timedelta
-) -> Comparison:
-    clustering = design_effect(comparison.estimate, stages, burst)
-    if clustering == 1:
-        return comparison
-    return replace(comparison, estimate=replace(comparison.estimate, clustering=clustering))
 
 
 def _examine(
