@@ -1,0 +1,1 @@
+"""Seeded simulations of whole rollouts, judged by the shipped analyzers and by other rules."""
