@@ -7,7 +7,7 @@ a test holds the two together.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
@@ -18,6 +18,7 @@ from benchmarks.verdicts.fleets import Fleet, Reading
 from benchmarks.verdicts.streams import Stream
 from rollout_analyzers import ramp, sequential, staging, threshold
 from rollout_analyzers.findings import all_passed, any_failed, enforced, task_counts
+from rollout_analyzers.forecasts.schedule import Position
 from rollout_api.evidence import Stage, pooled
 from rollout_api.metrics import Metric
 from rollout_api.shadow_verdict import ClearedGuard
@@ -66,13 +67,16 @@ def simulate(
     *,
     horizon: timedelta | None = None,
     every_task: bool = True,
+    watch: Callable[[Sequence[Stage], Position], None] = lambda *_: None,
 ) -> Outcome:
     """Until a verdict or the horizon, which is `maxDuration` unless given.
 
     Without `every_task`, and under Prometheus, looks fall on multiples of `analysis.interval`.
+    `watch` is shown every look that decides nothing.
     """
     end = (horizon or canary.max_duration).total_seconds()
-    return _Run(stream, canary, cleared, every_task and not stream.workload.scrapes).until(end)
+    run = _Run(stream, canary, cleared, every_task and not stream.workload.scrapes)
+    return run.until(end, watch)
 
 
 class _Run:
@@ -94,11 +98,13 @@ class _Run:
         self.opinion = _Opinion()
         self._begin_step(0)
 
-    def until(self, end: float) -> Outcome:
+    def until(self, end: float, watch: Callable[[Sequence[Stage], Position], None]) -> Outcome:
         while self.fleet.now < end:
             self._look(self._next_look(end))
             if outcome := self._decide():
                 return outcome
+            new_tasks = self.opinion.tasks - self.step_began_tasks
+            watch(self.stages, Position(self.fleet.now, self.step, self.step_began, new_tasks))
         return self._outcome("Open")
 
     # Measuring
