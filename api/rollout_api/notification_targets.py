@@ -19,6 +19,8 @@ Transition = Literal[
     "Held",
     "Degraded",
     "Released",
+    "Regressed",
+    "Recovered",
 ]
 
 

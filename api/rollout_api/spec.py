@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
+from pydantic.config import JsonDict
 
 from rollout_api.isolation import Isolation, Overrides
 from rollout_api.metrics import Metric, MetricLimits
@@ -19,6 +20,7 @@ from rollout_api.model import (
 )
 from rollout_api.series import PrometheusSource
 from rollout_api.shadow import Shadow
+from rollout_api.validators import Validators
 
 # A name goes into NATS API subjects, so it must be exactly one token.
 NatsName = Annotated[
@@ -88,6 +90,22 @@ class Tasks(Model):
     """Tasks with one value of this header stay on one track, and are sampled together."""
 
 
+_GAUGE_HELP = (
+    "a gauge gives no task counts, which Sequential needs: name a counter or histogram, or set "
+    "method: Threshold"
+)
+
+
+def _each_custom_series(condition: str, message: str) -> JsonDict:
+    custom = "self.prometheus.series.custom"
+    holds = condition.format(series=f"{custom}[name]")
+    return rule(
+        f"!self.?prometheus.?series.?custom.hasValue() || {custom}.all(name, {holds})",
+        message,
+        ".prometheus.series.custom",
+    )
+
+
 class Analysis(Model):
     """How the canary is judged."""
 
@@ -99,11 +117,17 @@ class Analysis(Model):
                 rule(
                     "self.method != 'Sequential' || "
                     f"!self.?prometheus.?series.?{metric}.?gauge.hasValue()",
-                    "a gauge gives no task counts, which Sequential needs: name a counter or "
-                    "histogram, or set method: Threshold",
+                    _GAUGE_HELP,
                     f".prometheus.series.{metric}.gauge",
                 )
                 for metric in Metric
+            ),
+            _each_custom_series("self.method != 'Sequential' || !has({series}.gauge)", _GAUGE_HELP),
+            _each_custom_series(
+                "name in self.metrics.custom && (self.metrics.custom[name].type == 'Rate' ? "
+                "!has({series}.histogram) : !has({series}.counter))",
+                "each must be in metrics.custom, with a counter for a Rate and a histogram for a "
+                "Mean",
             ),
         )
     )
@@ -188,3 +212,4 @@ class Spec(Model):
     canary: Canary = Canary()
     isolation: Isolation | None = None
     shadow: Shadow | None = None
+    validators: Validators = Validators()

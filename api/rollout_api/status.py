@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 from rollout_api.evidence import Stage
 from rollout_api.model import Stored
 from rollout_api.shadow_verdict import ClearedGuard, Irregularities, ShadowVerdict
+from rollout_api.validators import Validator
 from rollout_api.verdict import Verdict
 
 Phase = Literal["Pending", "Healthy", "Shadow", "Canary", "Promoting", "RolledBack", "Degraded"]
@@ -36,7 +37,7 @@ class Fault(Stored):
 
 class Condition(Stored):
     type: str
-    """`Ready`, `Progressing`, `Held` (a person is needed) or `DeadLetters`."""
+    """`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters` or `Regressed`."""
     status: Literal["True", "False"]
     """Whether it applies."""
     reason: str
@@ -346,6 +347,37 @@ class Release(State):
     """The Deployment works and the lanes have drained. The rollout does nothing more."""
 
 
+class Validation(State):
+    """How stable has done since its promotion."""
+
+    revision: str
+    """The revision that is validated."""
+    source: str
+    """A fingerprint of the data source. With another, the baseline is learnt anew."""
+    since: datetime
+    """When it became stable, or else when its baseline began to be learnt."""
+    former: str | None = None
+    """The revision that it replaced, unless by an undo."""
+    former_was_down: bool = False
+    """That revision did not work, and is nothing to roll back to."""
+    looked_at: datetime
+    """When a look was last tried."""
+    read_until: datetime
+    """Results up to this time have been read."""
+    sequence: int = 0
+    """The last message of the results stream that has been read."""
+    deliveries: int = 0
+    """Those that stable's lane had settled at the last look. No more means no look."""
+    expects_results: bool = False
+    """Some were new then, and their results may be late."""
+    tasks: int = 0
+    """How many have been read."""
+    gap: Fault | None = None
+    """Why the last look failed."""
+    validators: tuple[Validator, ...] = ()
+    """One for each metric."""
+
+
 class Status(State):
     observed_generation: int = 0
     """The generation of the spec that this describes."""
@@ -373,6 +405,7 @@ class Status(State):
     """Why the latest attempt has a shadow, or none."""
     comparison: Comparison | None = None
     analysis: Report | None = None
+    validation: Validation | None = None
     history: tuple[Conclusion, ...] = ()
     """The latest 20 attempts, newest first."""
     former_stable: tuple[str, ...] = ()

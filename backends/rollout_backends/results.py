@@ -1,16 +1,18 @@
 """Reading the results stream: the agents' records, and the routers' tallies beside them."""
 
 import contextlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from pydantic import ValidationError
+from pydantic import NonNegativeInt, ValidationError
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.samples import SampleBuilder
+from rollout_analyzers.staging import KEY_CELLS, StageBuilder, routed_keys
 from rollout_api.evidence import Stage
 from rollout_api.keys import Track
+from rollout_api.metrics import Definition
 from rollout_api.model import Stored
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import Names
@@ -30,6 +32,9 @@ class Tally(Stored):
     canary: int = 0
     withheld: int = 0
     """Of the tasks sent to stable, those that fell in the canary's share."""
+    stable_keys: dict[int, NonNegativeInt] = {}
+    """Of the tasks sent to stable, those that have a sticky key, by `key_cell`."""
+    canary_keys: dict[int, NonNegativeInt] = {}
     moved: tuple[str, ...] = ()
     """The ids of tasks that are about to move from the canary to stable."""
 
@@ -43,6 +48,7 @@ class Window:
     canary_revision: str
     sequence: int
     end: datetime
+    custom: Sequence[Definition] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Reading:
     end: datetime
     """Earlier than asked for if there was too much to read at once."""
     reported: Stage
+    """The records, if they were asked for, and always the routers' counts by key."""
     routed: Tally | None
     """None if no router was heard from."""
     malformed: int = 0
@@ -59,7 +66,11 @@ class Reading:
 class Results:
     """Counts each task once: by its first record, and not at all after it has moved."""
 
-    def __init__(self, jetstream: JetStream, names: Names) -> None:
+    def __init__(
+        self, jetstream: JetStream, names: Names, recall: int = _REMEMBERED_MESSAGES
+    ) -> None:
+        """`recall` is how many messages before a window are searched for a task's first record."""
+        self._recall = recall
         self._jetstream = jetstream
         self._names = names
         # Only a cache: it is filled again from the messages before the window.
@@ -76,12 +87,12 @@ class Results:
         if with_records and not first <= window.sequence <= last:
             self._first_seen_at.clear()
             self._remembered = (0, 0)  # in case this read fails
-            start = first = last = max(0, window.sequence - _REMEMBERED_MESSAGES)
+            start = first = last = max(0, window.sequence - self._recall)
         tracks: dict[str, Track] = {
             self._names.results_subject("stable", window.stable_revision): "stable",
             self._names.results_subject("canary", window.canary_revision): "canary",
         }
-        samples = {track: SampleBuilder() for track in tracks.values()}
+        stage = StageBuilder(window.custom)
         tallies, malformed = [], 0
         sequence, end = window.sequence, window.end
         subject = "" if with_records else self._names.tally_subject
@@ -106,12 +117,12 @@ class Results:
                         record = ResultRecord.model_validate_json(message.data)
                         is_first = self._is_first(record.task_id, at.sequence.stream)
                         if is_new and is_first and record.is_first_attempt:
-                            samples[track].add(record)
+                            stage.add(track, record, int(at.timestamp.timestamp()))
                 except ValidationError:
                     malformed += is_new
         if with_records:
             self._remembered = (first, max(last, sequence))
-        reported = Stage(stable=samples["stable"].build(), canary=samples["canary"].build())
+        reported = stage.build() + _keys(tallies)
         return Reading(sequence, end, reported, _total(tallies), malformed)
 
     def _is_first(self, task_id: str, sequence: int) -> bool:
@@ -121,6 +132,15 @@ class Results:
         if len(self._first_seen_at) > 2 * _REMEMBERED_MESSAGES:
             self._first_seen_at.popitem(last=False)
         return first == sequence
+
+
+def _keys(tallies: list[Tally]) -> Stage:
+    stable, canary = Counter[int](), Counter[int]()
+    for tally in tallies:
+        for total, counts in ((stable, tally.stable_keys), (canary, tally.canary_keys)):
+            for cell, count in counts.items():
+                total[cell % KEY_CELLS] += count
+    return routed_keys(stable, canary)
 
 
 def _total(tallies: list[Tally]) -> Tally | None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, get_args
 
-from rollout_api.metrics import Metric
 from rollout_api.status import Candidate, Phase, Result, Status
 from rollout_api.verdict import Check
 from rollout_operator.planning.steps import rejection
+from rollout_operator.planning.validating import past_guard
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
 
@@ -16,6 +16,7 @@ MEANINGS = {
     "held": "1 while a person is needed, with the `reason`",
     "progressing": "1 during an attempt, with the `reason` for where it stands",
     "rolled_back": "1 while the spec's revision is one that was rolled back, with the `reason`",
+    "past_guard": "1 for each `metric` on which stable is shown to be past its guard",
     "last_pass_timestamp_seconds": "When the operator last looked at the rollout and decided",
     "last_conclusion_timestamp_seconds": "When an attempt last ended with this `result`",
     "ready_pods": "Ready pods, by `track`",
@@ -28,6 +29,7 @@ MEANINGS = {
     "evidence_tasks_to_go": "About how many more canary tasks a verdict needs",
     "evidence_coverage_ratio": "Results over routed tasks, on the track that has fewer",
     "check_state": "1 for the `state` of each `metric`",
+    "check_advisory": "1 for each `metric` that is shown and decides nothing, 0 for the others",
     "check_value": "The rate or mean of each `metric`, by `track`",
     "check_ratio": "Canary over stable, for each `metric`",
     "check_limit": "Each `metric`'s `limit`: tolerance or guard",
@@ -53,6 +55,8 @@ def read(sighting: Sighting, now: float) -> Iterator[Reading]:
     yield Reading("last_pass_timestamp_seconds", now)
     yield from _standing(status, world.wanted)
     yield from _settings(sighting)
+    for metric in past_guard(sighting.spec, status):
+        yield Reading("past_guard", 1, {"metric": metric})
     yield Reading("ready_pods", world.stable.ready, {"track": "stable"})
     yield Reading("ready_pods", world.canary.ready, {"track": "canary"})
     if status.candidate:
@@ -90,10 +94,11 @@ def _standing(status: Status, wanted: str | None) -> Iterator[Reading]:
 
 def _settings(sighting: Sighting) -> Iterator[Reading]:
     yield Reading("sticky", sighting.spec.tasks.sticky_header is not None)
-    for metric in Metric:
-        limits = sighting.spec.canary.analysis.metrics.of(metric)
+    for metric in sighting.spec.canary.analysis.metrics.definitions():
+        limits, name = metric.limits, {"metric": str(metric.name)}
+        yield Reading("check_advisory", limits.advisory, name)
         for limit, value in (("tolerance", limits.tolerance), ("guard", limits.guard)):
-            yield Reading("check_limit", value, {"metric": metric.value, "limit": limit})
+            yield Reading("check_limit", value, name | {"limit": limit})
 
 
 def _attempt(status: Status, candidate: Candidate) -> Iterator[Reading]:

@@ -16,7 +16,7 @@ from rollout_backends.names import Names
 from rollout_backends.routes import Routes
 from rollout_backends.stores.opening import Stores
 from rollout_operator.children import Owner
-from rollout_operator.edge.applying import apply, publish_report, record, release
+from rollout_operator.edge.applying import apply, publish_report, record, tear_down
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.brokers import Broker
 from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
@@ -94,7 +94,7 @@ class Reconciler:
         for witness in self._witnesses:
             witness.see(Sighting(this.spec, planned.status, observation.world, planned.events))
         try:
-            if planned.targets.release and await release(this, observation, now):
+            if planned.targets.tear_down and await tear_down(this, observation, now):
                 if world.deleted_at or (planned.status.release and planned.status.release.done):
                     await _set_finalizer(kube, rollout, present=False)
             else:

@@ -98,6 +98,14 @@ _ALERTS = (
         0,
         "0s",
     ),
+    Alert(
+        "AgentRolloutPastGuard",
+        f"In production, {_WHO} is past its guard for {{{{ .Labels.metric }}}}.",
+        FLEET.gauge("past_guard", by="metric"),
+        0,
+        "0s",
+        severity="critical",
+    ),
     Alert("AgentRolloutHeld", f"{_WHO} needs a person: {_REASON}.", _held(), 0, "10m"),
     Alert("AgentRolloutStuck", f"{_WHO} has made no progress for an hour.", _stuck(), 0, "45m"),
     Alert(

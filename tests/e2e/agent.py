@@ -13,6 +13,8 @@ from agentrollout import Result, Worker, contract, tool
 
 FAULT = os.getenv("FAULT")
 ERRORS = float(os.getenv("ERRORS", "0"))
+REFUNDS = float(os.getenv("REFUNDS", "0.1"))
+ERRORS_WHILE = os.getenv("ERRORS_WHILE")  # this file exists
 SECONDS = float(os.getenv("SECONDS", "0.1"))
 
 OUTPUT = os.getenv("OUTPUT", "ok").lower()  # so that it differs from the text in the template
@@ -76,7 +78,8 @@ def write_own_document(task, result):
 
 
 async def handle(task):
-    if random.random() < ERRORS:
+    task.report(kind="ticket", metrics={"refunded": random.random() < REFUNDS})
+    if random.random() < ERRORS or (ERRORS_WHILE and os.access(ERRORS_WHILE, os.F_OK)):
         result = Result(outcome="errored")
     else:
         await asyncio.sleep(SECONDS)

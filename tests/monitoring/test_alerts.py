@@ -125,6 +125,13 @@ CASES = {
         ),
         "fixed": Case({'rolled_back{reason="ErrorRate"}': "1x80 stale", "rolled_back": "_x81 0x9"}),
     },
+    "PastGuard": {
+        "at once": Case(
+            {'past_guard{metric="errorRate"}': f"_x{MINUTES - 1} 1 1"},
+            WHO | {"metric": "errorRate"},
+        ),
+        "recovered": Case({'past_guard{metric="errorRate"}': "1x80 stale"}),
+    },
     "Held": {
         "for long": Case(
             {'held{reason="Inconclusive"}': level(1)}, WHO | {"reason": "Inconclusive"}

@@ -207,10 +207,14 @@ def test_deletion_drains_and_never_promotes(phase):
     rollout.publish(20)
     rollout.delete()
     targets = rollout.last.targets
-    assert (targets.stable, targets.canary, targets.release) == (TrackTarget("v1", 3), None, False)
+    assert (targets.stable, targets.canary, targets.tear_down) == (
+        TrackTarget("v1", 3),
+        None,
+        False,
+    )
     assert (rollout.route.stable_pods, rollout.route.canary) == (0, None)
     assert rollout.reason == "Draining"
-    rollout.until(lambda: rollout.last.targets.release, "3m")
+    rollout.until(lambda: rollout.last.targets.tear_down, "3m")
     assert rollout.status.stable.revision == "v1"
 
 
@@ -219,12 +223,12 @@ def test_deletion_waits_for_nats_but_not_for_ever_for_a_hung_task():
     rollout.reach("Healthy")
     rollout.publish(1)
     rollout.delete()
-    assert not rollout.run("19m", lambda: rollout.last.targets.release)
+    assert not rollout.run("19m", lambda: rollout.last.targets.tear_down)
     rollout.source_fault = NATS_DOWN
-    assert not rollout.run("5m", lambda: rollout.last.targets.release)
+    assert not rollout.run("5m", lambda: rollout.last.targets.tear_down)
     assert rollout.held == "NatsUnreachable"
     rollout.source_fault = None
-    assert rollout.reconcile().targets.release
+    assert rollout.reconcile().targets.tear_down
 
 
 @pytest.mark.parametrize(

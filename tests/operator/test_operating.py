@@ -63,7 +63,7 @@ def test_a_release_ends_the_attempt_and_promotes_nothing(phase):
     targets = rollout.last.targets
     assert (rollout.status.candidate, targets.stable.revision, targets.shadow) == (None, "v1", None)
     assert targets.hand_back
-    assert not targets.release
+    assert not targets.tear_down
     for verb in ("promote", "abort", "retry", "undo", "restart"):
         assert not ask(rollout, verb)
     rollout.submit("v3")
@@ -122,12 +122,12 @@ def test_the_router_goes_on_until_the_released_deployment_pulls():
 
     rollout.seen["has_foreign_pull"] = True
     rollout.reconcile()
-    assert (rollout.route.stable_pods, rollout.last.targets.release) == (0, False)
+    assert (rollout.route.stable_pods, rollout.last.targets.tear_down) == (0, False)
     rollout.source_fault = NATS_DOWN
     rollout.run("1h")
-    assert (rollout.held, rollout.last.targets.release) == ("NatsUnreachable", False)
+    assert (rollout.held, rollout.last.targets.tear_down) == ("NatsUnreachable", False)
     rollout.source_fault = None
-    rollout.until(lambda: rollout.last.targets.release)
+    rollout.until(lambda: rollout.last.targets.tear_down)
     assert not rollout.status.release.done  # Only once the rest is seen to be gone.
 
 
@@ -141,7 +141,7 @@ def test_a_released_deployment_that_stops_working_in_mid_drain_gives_the_tasks_b
     rollout.seen = {}
     rollout.run("1h")
     targets = rollout.last.targets
-    assert (rollout.route.stable_pods, targets.hand_back, targets.release) == (3, True, False)
+    assert (rollout.route.stable_pods, targets.hand_back, targets.tear_down) == (3, True, False)
 
 
 def test_a_release_in_mid_undo_would_hand_back_the_bad_revision_and_is_refused():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from rollout_analyzers.samples import SampleBuilder
 from rollout_api.evidence import Stage
 from rollout_api.model import parse_duration
 from rollout_api.spec import Spec
@@ -21,10 +22,11 @@ from rollout_operator.planning.events import Event
 from rollout_operator.planning.lifecycle import Plan, plan
 from rollout_operator.planning.measuring import unbroken_period
 from rollout_operator.planning.steps import is_shadowing
+from rollout_operator.planning.validating import due_validation
 from rollout_operator.planning.world import Change, Look, Queues, World
 from rollout_operator.risk import Risk
 from simulated_feed import SimulatedFeed
-from simulated_lanes import SimulatedLane
+from simulated_lanes import SimulatedLane, read_stage, result_of
 from simulated_pods import SECOND, Agent, SimulatedDeployment
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
@@ -99,6 +101,9 @@ class Rollout:
         """The part of the canary's share that goes to stable."""
         self.route: Route | None = None
         self._routed: deque[tuple[float, bool, bool]] = deque()
+        self._unvalidated: deque[tuple[str, Agent]] = deque(maxlen=500)
+        self._production_chance = random.Random(seed)
+        self.production_looks = 0
         self.last: Plan = self.reconcile()
 
     # What a user does
@@ -211,6 +216,8 @@ class Rollout:
             agent = self.agents[(self.canary if is_canary else self.stable).worker]
             lane.deliver(agent, at, self.spec.tasks.timeout.total_seconds())
             self._routed.append((at, is_canary, in_share))
+            if not is_canary:
+                self._unvalidated.append((self.stable.worker, agent))
             if route.history_rate and not is_canary:
                 self.history.append(agent)
 
@@ -236,9 +243,8 @@ class Rollout:
     def _check_repeat(self, world: World) -> None:
         """A pass that sees nothing new writes nothing."""
         queues = world.queues and dataclasses.replace(world.queues, route=self.route)
-        again = plan(
-            self.spec, self.status, dataclasses.replace(world, look=None, queues=queues), self.now
-        )
+        world = dataclasses.replace(world, look=None, production=None, queues=queues)
+        again = plan(self.spec, self.status, world, self.now)
         assert again.status == self.status
         assert not again.events
 
@@ -271,7 +277,25 @@ class Rollout:
             lease=3 * max(self.spec.canary.analysis.interval, 10 * SECOND),
         )
         world = dataclasses.replace(world, **self.seen)
-        return self._with_shadow(dataclasses.replace(world, look=self._look(world)))
+        look, production = self._look(world), self._look_at_production(world)
+        return self._with_shadow(dataclasses.replace(world, look=look, production=production))
+
+    def _look_at_production(self, world: World) -> Look | Fault | None:
+        """The results are drawn afresh, because the canary's looks use up the lane's."""
+        validation = due_validation(self.spec, self.status, world, self.now)
+        if not validation:
+            return None
+        self.production_looks += 1
+        if self.look_fault:
+            return self.look_fault
+        sample, chance = SampleBuilder(), self._production_chance
+        for revision, agent in self._unvalidated:
+            is_reported = not agent.hangs and chance.random() < agent.reports
+            if revision == validation.revision and is_reported:
+                timeout = self.spec.tasks.timeout.total_seconds()
+                sample.add(result_of(agent, chance.random(), chance, timeout))
+        self._unvalidated.clear()
+        return Look(self.now, 0, Stage(stable=sample.build()), None)
 
     def _with_shadow(self, world: World) -> World:
         shadow, status, deadline = self.spec.shadow, self.status, self.spec.progress_deadline
@@ -323,7 +347,7 @@ class Rollout:
         tally = Tally(
             stable=len(routed) - canary, canary=canary, withheld=routed.count((False, True))
         )
-        stage = Stage(stable=self.stable_lane.read(*window), canary=self.canary_lane.read(*window))
+        stage = read_stage(self.stable_lane, self.canary_lane, *window)
         return Look(end, 0, stage, tally if self.has_router else None)
 
     @property

@@ -547,6 +547,51 @@ spec:
                                 x-kubernetes-validations:
                                 - message: name either a histogram or a gauge
                                   rule: has(self.histogram) != has(self.gauge)
+                              custom:
+                                additionalProperties:
+                                  properties:
+                                    counter:
+                                      description: 'For a `Rate`: a counter of the tasks of which it is true.'
+                                      maxLength: 200
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: a series name may hold only letters, digits, _ and :, with no digit first
+                                        rule: self.matches(r'^[a-zA-Z_:][a-zA-Z0-9_:]*$')
+                                    gauge:
+                                      description: A gauge of the rate or mean itself. `Threshold` only.
+                                      maxLength: 200
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: a series name may hold only letters, digits, _ and :, with no digit first
+                                        rule: self.matches(r'^[a-zA-Z_:][a-zA-Z0-9_:]*$')
+                                    histogram:
+                                      description: 'For a `Mean`: a histogram with one observation a task.'
+                                      maxLength: 200
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: a series name may hold only letters, digits, _ and :, with no digit first
+                                        rule: self.matches(r'^[a-zA-Z_:][a-zA-Z0-9_:]*$')
+                                    labels:
+                                      additionalProperties:
+                                        maxLength: 256
+                                        type: string
+                                      default: {}
+                                      description: Only series with these label values.
+                                      maxProperties: 16
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: 'each key must be a Prometheus label name: at most 128 letters, digits and _, no digit first'
+                                        rule: self.all(key, size(key) <= 128 && key.matches(r'^[a-zA-Z_][a-zA-Z0-9_]*$'))
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: name one of counter, histogram and gauge
+                                    rule: '[has(self.counter), has(self.histogram), has(self.gauge)].exists_one(named, named)'
+                                description: Your own metrics, by their names in `metrics.custom`.
+                                maxProperties: 8
+                                type: object
+                                x-kubernetes-validations:
+                                - message: 'each key must be a metric''s name: at most 40 letters, digits and _, with a letter first'
+                                  rule: self.all(key, size(key) <= 40 && key.matches(r'^[a-zA-Z][a-zA-Z0-9_]*$'))
                               errorRate:
                                 description: The tasks that errored.
                                 properties:
@@ -788,6 +833,12 @@ spec:
                     - fieldPath: .prometheus.series.contextUtilization.gauge
                       message: 'a gauge gives no task counts, which Sequential needs: name a counter or histogram, or set method: Threshold'
                       rule: self.method != 'Sequential' || !self.?prometheus.?series.?contextUtilization.?gauge.hasValue()
+                    - fieldPath: .prometheus.series.custom
+                      message: 'a gauge gives no task counts, which Sequential needs: name a counter or histogram, or set method: Threshold'
+                      rule: '!self.?prometheus.?series.?custom.hasValue() || self.prometheus.series.custom.all(name, self.method != ''Sequential'' || !has(self.prometheus.series.custom[name].gauge))'
+                    - fieldPath: .prometheus.series.custom
+                      message: each must be in metrics.custom, with a counter for a Rate and a histogram for a Mean
+                      rule: '!self.?prometheus.?series.?custom.hasValue() || self.prometheus.series.custom.all(name, name in self.metrics.custom && (self.metrics.custom[name].type == ''Rate'' ? !has(self.prometheus.series.custom[name].histogram) : !has(self.prometheus.series.custom[name].counter)))'
                   maxDuration:
                     default: 24h
                     description: After this much time served without a verdict, `onInconclusive` applies.
@@ -4126,6 +4177,27 @@ spec:
                               inputTokens:
                                 default: input_tokens
                                 description: The tokens read.
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
+                              key:
+                                description: 'What stands for the task''s sticky key. Default: `agentrolloutKey`.'
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
+                              kind:
+                                description: 'The kind of task. Default: `agentrolloutKind`.'
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
+                              metrics:
+                                description: 'A map of the `custom` metrics. Default: `agentrolloutMetrics`.'
                                 maxLength: 128
                                 type: string
                                 x-kubernetes-validations:
@@ -7961,6 +8033,49 @@ spec:
                 required:
                 - spec
                 type: object
+              validators:
+                default:
+                  enabled: true
+                  interval: 5m
+                  onRegression: Alert
+                  rollbackWithin: 2h
+                description: Stable goes on being compared with its numbers at promotion, on the canary's guards.
+                properties:
+                  enabled:
+                    default: true
+                    description: Turning them off forgets the baseline.
+                    type: boolean
+                  interval:
+                    default: 5m
+                    description: The time between two looks, while there are tasks. Each look writes status once.
+                    maxLength: 48
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                      rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                  onRegression:
+                    default: Alert
+                    description: '`Rollback` also returns to the former stable revision, though the cause may lie elsewhere.'
+                    enum:
+                    - Alert
+                    - Rollback
+                    type: string
+                  rollbackWithin:
+                    default: 2h
+                    description: Later than this after the promotion, a regression only alerts.
+                    maxLength: 48
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                      rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .interval
+                  message: must be from 1s to 1h
+                  rule: duration(self.interval) >= duration('1s') && duration(self.interval) <= duration('1h')
+                - fieldPath: .rollbackWithin
+                  message: must be at least three times interval, because a regression takes three looks
+                  rule: self.onRegression != 'Rollback' || duration(self.rollbackWithin) >= duration(self.interval) + duration(self.interval) + duration(self.interval)
             required:
             - template
             - tasks
@@ -8466,6 +8581,9 @@ spec:
                             metric:
                               description: One of the canary's metrics.
                               type: string
+                            shape:
+                              description: What kind of metric it was then.
+                              type: string
                           type: object
                         type: array
                       compareRequested:
@@ -8611,6 +8729,9 @@ spec:
                         description: Each check against its limit.
                         items:
                           properties:
+                            advisory:
+                              description: It is only shown, and has no part in the decision.
+                              type: boolean
                             name:
                               description: What is checked, such as `success`, `outputValidity` or `alignment`.
                               type: string
@@ -8631,6 +8752,9 @@ spec:
                               type: number
                             metric:
                               description: One of the canary's metrics.
+                              type: string
+                            shape:
+                              description: What kind of metric it was then.
                               type: string
                           type: object
                         type: array
@@ -8690,7 +8814,7 @@ spec:
                       description: Whether it applies.
                       type: string
                     type:
-                      description: '`Ready`, `Progressing`, `Held` (a person is needed) or `DeadLetters`.'
+                      description: '`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters` or `Regressed`.'
                       type: string
                   type: object
                 type: array
@@ -8877,6 +9001,135 @@ spec:
               summary:
                 description: The verdict so far, in a few words.
                 type: string
+              validation:
+                description: How stable has done since its promotion.
+                properties:
+                  deliveries:
+                    description: Those that stable's lane had settled at the last look. No more means no look.
+                    type: integer
+                  expectsResults:
+                    description: Some were new then, and their results may be late.
+                    type: boolean
+                  former:
+                    description: The revision that it replaced, unless by an undo.
+                    type: string
+                  formerWasDown:
+                    description: That revision did not work, and is nothing to roll back to.
+                    type: boolean
+                  gap:
+                    description: Why the last look failed.
+                    properties:
+                      message:
+                        description: What happened, and what to do.
+                        type: string
+                      reason:
+                        description: The cause, in one CamelCase word.
+                        type: string
+                    type: object
+                  lookedAt:
+                    description: When a look was last tried.
+                    format: date-time
+                    type: string
+                  readUntil:
+                    description: Results up to this time have been read.
+                    format: date-time
+                    type: string
+                  revision:
+                    description: The revision that is validated.
+                    type: string
+                  sequence:
+                    description: The last message of the results stream that has been read.
+                    type: integer
+                  since:
+                    description: When it became stable, or else when its baseline began to be learnt.
+                    format: date-time
+                    type: string
+                  source:
+                    description: A fingerprint of the data source. With another, the baseline is learnt anew.
+                    type: string
+                  tasks:
+                    description: How many have been read.
+                    type: integer
+                  validators:
+                    description: One for each metric.
+                    items:
+                      description: One metric of stable.
+                      properties:
+                        baseline:
+                          description: Its numbers at promotion. While those are few, later ones that look healthy are added.
+                          properties:
+                            count:
+                              description: How many there are.
+                              type: number
+                            squares:
+                              description: The sum of squares, for a mean.
+                              type: number
+                            total:
+                              description: Their sum.
+                              type: number
+                          type: object
+                        former:
+                          description: The former stable revision's numbers, which a rollback can hope for.
+                          properties:
+                            count:
+                              description: How many there are.
+                              type: number
+                            squares:
+                              description: The sum of squares, for a mean.
+                              type: number
+                            total:
+                              description: Their sum.
+                              type: number
+                          type: object
+                        metric:
+                          description: One of the six, or one of `custom`.
+                          type: string
+                        regression:
+                          description: A metric was shown to be past its guard, and has not been shown to be back inside it.
+                          properties:
+                            at:
+                              description: When it was shown.
+                              format: date-time
+                              type: string
+                            observed:
+                              description: The observations that showed it.
+                              properties:
+                                count:
+                                  description: How many there are.
+                                  type: number
+                                squares:
+                                  description: The sum of squares, for a mean.
+                                  type: number
+                                total:
+                                  description: Their sum.
+                                  type: number
+                              type: object
+                          type: object
+                        score:
+                          description: The streak's evidence, as a logarithm. 9 shows a regression, and 3 a recovery.
+                          type: number
+                        shape:
+                          description: A `Rate`, a `Mean`, or a `Share`, whose guard is absolute.
+                          type: string
+                        streak:
+                          description: The latest looks, while together they are past the guard; in a regression, inside it.
+                          properties:
+                            count:
+                              description: How many there are.
+                              type: number
+                            squares:
+                              description: The sum of squares, for a mean.
+                              type: number
+                            total:
+                              description: Their sum.
+                              type: number
+                          type: object
+                        worth:
+                          description: How many independent observations the streak is worth, allowing for bursts.
+                          type: number
+                      type: object
+                    type: array
+                type: object
               weight:
                 description: The share of tasks that is routed to the canary, in percent.
                 type: integer

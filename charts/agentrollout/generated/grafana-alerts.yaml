@@ -43,6 +43,42 @@ groups:
     title: AgentRolloutRolledBack
     uid: agentrolloutrolledback
   - annotations:
+      runbook_url: docs/runbook.md#agentrolloutpastguard
+      summary: In production, {{ .Labels.namespace }}/{{ .Labels.rollout }} is past its guard for {{ .Labels.metric }}.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: max by (namespace, rollout, metric) (label_replace(agentrollout_past_guard, "namespace", "$1", "exported_namespace", "(.+)"))
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: critical
+    noDataState: OK
+    title: AgentRolloutPastGuard
+    uid: agentrolloutpastguard
+  - annotations:
       runbook_url: docs/runbook.md#agentrolloutheld
       summary: '{{ .Labels.namespace }}/{{ .Labels.rollout }} needs a person: {{ .Labels.reason }}.'
     condition: B

@@ -11,6 +11,14 @@ groups:
     for: 0s
     labels:
       severity: warning
+  - alert: AgentRolloutPastGuard
+    annotations:
+      runbook_url: docs/runbook.md#agentrolloutpastguard
+      summary: In production, {{ .Labels.namespace }}/{{ .Labels.rollout }} is past its guard for {{ .Labels.metric }}.
+    expr: max by (namespace, rollout, metric) (label_replace(agentrollout_past_guard, "namespace", "$1", "exported_namespace", "(.+)")) > 0
+    for: 0s
+    labels:
+      severity: critical
   - alert: AgentRolloutHeld
     annotations:
       runbook_url: docs/runbook.md#agentrolloutheld

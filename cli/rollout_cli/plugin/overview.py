@@ -43,6 +43,7 @@ def _heading(standing: Standing) -> Text:
     phase = standing.status.phase
     flags = {
         "held": standing.hold,
+        "regressed": standing.status.raised("Regressed"),
         "paused": standing.document["spec"].get("paused"),
         "being deleted": standing.is_being_deleted,
     }
@@ -58,6 +59,7 @@ def _heading(standing: Standing) -> Text:
 def _facts(standing: Standing) -> Table:
     status, candidate = standing.status, standing.status.candidate
     dead_letters = standing.condition("DeadLetters", only_if_true=True)
+    validated = standing.condition("Regressed")
     is_behind = status.conditions and not standing.is_observed
     facts = {
         "Stale": is_behind and "No operator has seen the latest change to the spec.",
@@ -65,6 +67,7 @@ def _facts(standing: Standing) -> Table:
         "Attempt": candidate and f"{candidate.attempt}. {status.path or ''}",
         "Changes": candidate and ", ".join(candidate.changes),
         "Last": not candidate and status.history and status.history[0].describe(),
+        "Production": validated and validated.message,
         "Dead letters": dead_letters and dead_letters.message,
         "Unanswered": standing.unanswered,
     }

@@ -63,7 +63,7 @@ async def apply(this: Pass, observation: Observation, archive: Archive, targets:
         raise failures[0]
 
 
-async def release(this: Pass, observation: Observation, now: datetime) -> bool:
+async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool:
     """Remove what the rollout owns. False if a task arrived first, and must be finished."""
     names, queues = this.owner.names, observation.world.queues
     if this.broker and queues:

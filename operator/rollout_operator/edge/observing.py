@@ -24,6 +24,7 @@ from rollout_operator.edge.looking import with_look
 from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.edge.shadowing import with_shadow
 from rollout_operator.edge.tracks import observe_track, read_tracks
+from rollout_operator.edge.validating import with_production
 from rollout_operator.overriding import canary_overrides_fault
 from rollout_operator.planning.requests import is_open_diagnosis
 from rollout_operator.planning.world import Queues, World
@@ -79,7 +80,7 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         has_slot=this.has_slot(),
     )
     world = await with_shadow(this, archive, await with_look(this, world, now), now)
-    world = await with_release(this, world, now)
+    world = await with_release(this, await with_production(this, world, now), now)
     if is_open_diagnosis(world.request, this.status):
         world = dataclasses.replace(world, findings=await diagnose(this, world, now))
     return Observation(world, production.deployments | isolated.deployments)

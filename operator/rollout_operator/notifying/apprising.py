@@ -19,6 +19,8 @@ _TYPES: dict[Transition, str] = {
     "Held": "warning",
     "RolledBack": "failure",
     "Degraded": "failure",
+    "Regressed": "failure",
+    "Recovered": "success",
 }
 
 

@@ -16,6 +16,8 @@ QUIET = timedelta(hours=1)
 # A new process takes an older hold as told, so that an upgrade does not repeat the fleet's.
 OLD_HOLD = timedelta(minutes=10)
 
+_TOLD_BY_EVENT: tuple[Transition, ...] = ("Released", "Regressed", "Recovered")
+
 
 @dataclass(frozen=True)
 class _News:
@@ -36,12 +38,16 @@ class Transitions:
         self._told_holds: dict[tuple[int, Transition, str], datetime] = {}
 
     def see(self, sighting: Sighting, now: datetime) -> list[Notification]:
-        events = sighting.events
         news = (
             *_conclusions(sighting),
             *self._starts(sighting),
             *self._holds(sighting, now),
-            *(_News("Released", e.reason, e.message) for e in events if e.reason == "Released"),
+            *(
+                _News(transition, event.reason, event.message)
+                for event in sighting.events
+                for transition in _TOLD_BY_EVENT
+                if event.reason == transition
+            ),
         )
         notifications = [self._describe(item, sighting, now) for item in news]
         self._last = sighting.status

@@ -14,6 +14,8 @@ _HEADLINES: dict[Transition, str] = {
     "Held": "held",
     "Degraded": "degraded",
     "Released": "released",
+    "Regressed": "regressed in production",
+    "Recovered": "recovered",
 }
 
 # Chat services find mentions and links even in plain text, and share no way to escape them.

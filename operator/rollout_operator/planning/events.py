@@ -53,7 +53,23 @@ def _release(old: Status, new: Status) -> Iterator[Event]:
         yield Event("Released", describe_release(new))
 
 
+def _regressions(old: Status, new: Status) -> Iterator[Event]:
+    before, after = old.raised("Regressed"), new.raised("Regressed")
+    if after and (not before or _regressed(new) - _regressed(old)):
+        yield Event("Regressed", after.message, is_warning=True)
+    was, now = old.validation, new.validation
+    # A new baseline ends the condition too, and that is no recovery.
+    if before and not after and was and now and was.since == now.since:
+        yield Event("Recovered", f"Revision {now.revision} is past no guard now.")
+
+
+def _regressed(status: Status) -> set[str]:
+    validators = status.validation.validators if status.validation else ()
+    return {validator.metric for validator in validators if validator.regression}
+
+
 def _conditions(old: Status, new: Status) -> Iterator[Event]:
+    yield from _regressions(old, new)
     for kind in ("Held", "DeadLetters"):
         before, after = old.raised(kind), new.raised(kind)
         if after and (not before or before.reason != after.reason):

@@ -20,6 +20,7 @@ from rollout_operator.planning.shadow import run_shadow
 from rollout_operator.planning.stable import watch_stable
 from rollout_operator.planning.steps import Context, Note, Step, is_shadowing, rejection, supersede
 from rollout_operator.planning.targets import Targets, targets_for
+from rollout_operator.planning.validating import validate
 from rollout_operator.planning.world import World
 
 
@@ -45,7 +46,7 @@ def plan(spec: Spec, status: Status, world: World, now: datetime) -> Plan:
 def _advance(context: Context, status: Status) -> Step:
     # The template first: a request must not act on a revision that is no longer wanted.
     status = answer_request(context, _follow(context, call_off_release(context, status)))
-    step = Step(status)
+    step = Step(validate(context, status))
     while not step.note:
         status = _follow(context, step.status)
         step = _phase(status)(context, status)

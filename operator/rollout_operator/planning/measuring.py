@@ -27,10 +27,14 @@ _ROUTER_PATIENCE = timedelta(seconds=5 * HEARTBEAT_SECONDS)
 _OUTAGES = ("PrometheusUnreachable", "NatsUnreachable")
 
 
+def source_of(analysis: Analysis) -> str:
+    prometheus = analysis.prometheus
+    return digest([analysis.method, prometheus.to_wire()]) if prometheus else "records"
+
+
 def on_current_source(candidate: Candidate, analysis: Analysis) -> Candidate:
     """Evidence from two sources is never mixed: when the spec names another, it starts again."""
-    prometheus = analysis.prometheus
-    source = digest([analysis.method, prometheus.to_wire()]) if prometheus else "records"
+    source = source_of(analysis)
     if candidate.evidence.source == source:
         return candidate
     return candidate.but(

@@ -44,14 +44,22 @@ def _undo(context: Context, status: Status, revision: str) -> tuple[Status, str]
         status = supersede(context, status, "Undone", f"an undo goes to {revision} at once")
     elif candidate:
         status = roll_back(context, status, "Undone", _UNDONE)
-    status = begin_attempt(context, _reject_stable(context, status, revision), revision)
-    assert status.candidate
-    status = status.but(candidate=status.candidate.but(is_undo=True, bound=True))
-    status = decide_promotion(context, status, "Undo", "it was stable before", unproven=True)
+    status = return_to(context, status, revision, "Undone", _UNDONE)
     return status, f"Returning to revision {revision}, with no analysis."
 
 
-def _reject_stable(context: Context, status: Status, target: str) -> Status:
+def return_to(context: Context, status: Status, revision: str, reason: str, message: str) -> Status:
+    """Stable is rejected for that reason, and a former stable revision takes its place."""
+    status = _reject_stable(context, status, revision, reason, message)
+    status = begin_attempt(context, status, revision)
+    assert status.candidate
+    status = status.but(candidate=status.candidate.but(is_undo=True, bound=True))
+    return decide_promotion(context, status, "Undo", "it was stable before", unproven=True)
+
+
+def _reject_stable(
+    context: Context, status: Status, target: str, reason: str, message: str
+) -> Status:
     """The spec may still name it, and it must not come back without a retry."""
     assert status.stable
     promotions = (c for c in status.history if c.result == "Promoted")
@@ -61,8 +69,8 @@ def _reject_stable(context: Context, status: Status, target: str) -> Status:
         revision=status.stable.revision,
         attempt=status.attempts + 1,
         result="RolledBack",
-        reason="Undone",
-        message=_UNDONE,
+        reason=reason,
+        message=message,
         changes=tuple(changes)[:_MAX_CHANGES],
         at=context.now,
     )

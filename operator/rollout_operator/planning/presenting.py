@@ -3,6 +3,7 @@
 from rollout_api.status import Condition, Fault, Phase, Status
 from rollout_operator.planning.stable import stable_fault
 from rollout_operator.planning.steps import Context, Note, is_shadowing, rejection
+from rollout_operator.planning.validating import validation_note
 
 
 def present(context: Context, status: Status, note: Note) -> Status:
@@ -25,10 +26,16 @@ def present(context: Context, status: Status, note: Note) -> Status:
             else [old for old in status.conditions if old.type == "DeadLetters"]
         ),
     ]
+    summary = note.summary
+    if status.validation:
+        validated = validation_note(context, status, status.validation)
+        is_regressed = validated.reason == "PastGuard"
+        conditions.append(_condition(context, status, "Regressed", is_regressed, validated))
+        summary = validated.summary if is_regressed and note.reason == "Stable" else summary
     return status.but(
         observed_generation=world.generation,
         phase=phase,
-        summary=note.summary,
+        summary=summary,
         replicas=len(world.stable.active),
         ready_replicas=world.stable.ready,
         selector=",".join(f"{k}={v}" for k, v in world.owner.track_labels("stable").items()),

@@ -6,6 +6,7 @@ from rollout_operator.planning import blaming
 from rollout_operator.planning.canary import can_serve
 from rollout_operator.planning.stable import USE_THE_LANE, stable_fault
 from rollout_operator.planning.steps import MAX_FORMER_STABLE, Context, Note, Step, close, roll_back
+from rollout_operator.planning.validating import after_promotion
 
 
 def promote(context: Context, status: Status) -> Step:
@@ -20,6 +21,7 @@ def promote(context: Context, status: Status) -> Step:
             started=candidate.started,
             bound=bound,
         )
+        status = status.but(validation=after_promotion(context, status))
         status = close(status, promotion.but(at=context.now))
         return Step(status.but(stable=stable, former_stable=_former_stable(status, stable)))
 

@@ -45,7 +45,7 @@ class Targets:
     """The pods that hold tasks in it are gone."""
     hand_back: bool
     """Stable should exist as a plain Deployment too."""
-    release: bool
+    tear_down: bool
     """A deleted or released rollout has drained, or never will."""
     look_again_in: timedelta
 
@@ -65,7 +65,7 @@ def targets_for(context: Context, status: Status) -> Targets:
         route=_route(context, status, canary),
         free_canary_lane=_may_free_canary_lane(context, status),
         hand_back=bool(status.release and status.stable and not status.release.works),
-        release=_may_release(context, status),
+        tear_down=_may_tear_down(context, status),
         look_again_in=_look_again_in(context, status),
     )
 
@@ -173,7 +173,7 @@ def _patience_seconds(context: Context, origin: Origin) -> float:
     return deliveries * (context.spec.tasks.timeout.total_seconds() + longest_wait + 60)
 
 
-def _may_release(context: Context, status: Status) -> bool:
+def _may_tear_down(context: Context, status: Status) -> bool:
     world = context.world
     if not world.deleted_at:
         return bool(status.release and status.release.drained)
@@ -212,7 +212,8 @@ def _look_again_in(context: Context, status: Status) -> timedelta:
         return _SOON
     # An autoscaler reads the backlog that a pass sees.
     may_scale = not context.spec.replicas or (world.queues and world.queues.origin_backlog)
-    return _COLLECT_EVERY if may_scale else RESYNC
+    wait = _COLLECT_EVERY if may_scale else RESYNC
+    return min(wait, context.spec.validators.interval) if status.validation else wait
 
 
 def _look_at_shadow_in(context: Context, status: Status) -> timedelta:

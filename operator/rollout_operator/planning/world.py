@@ -146,6 +146,8 @@ class World:
     source_fault: Fault | None = None
     look: Look | Fault | None = None
     """None if no look was due."""
+    production: Look | Fault | None = None
+    """What stable reported since its validators last looked. None if no look was due."""
     analysis_fault: Fault | None = None
     """The canary's data source or overrides are not right."""
     evidence_delay: timedelta = timedelta(0)
