@@ -46,6 +46,9 @@ def describe_verdict(findings: Sequence[Finding], tasks_to_go: int | None, left_
         for finding in findings
         if finding.state == "Failed" and not finding.counts
     ]
+    own = [finding for finding in findings if finding.comparison.metric not in SHAPES]
+    if (skipped := _names(own, "NotReported")) and all(task_counts(findings)):
+        advice.append(f"; not judged, because stable does not report it: {skipped}")
     return _describe(enforced(findings) or findings, tasks_to_go, left_out) + "".join(advice)
 
 

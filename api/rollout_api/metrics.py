@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from agentrollout.contract import MAX_METRIC_NAME_LENGTH, METRIC_NAME
 from rollout_api.model import Model, matching, rule, rules
 
 
@@ -37,8 +38,8 @@ MAX_CUSTOM_METRICS = 8
 MetricName = Annotated[
     str,
     matching(
-        r"^[a-zA-Z][a-zA-Z0-9_]*$",
-        40,
+        METRIC_NAME,
+        MAX_METRIC_NAME_LENGTH,
         "must be a metric's name: at most 40 letters, digits and _, with a letter first",
     ),
 ]

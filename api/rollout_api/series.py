@@ -1,9 +1,10 @@
-"""Which Prometheus series give the six metrics."""
+"""Which Prometheus series give the metrics."""
 
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
+from rollout_api.metrics import MAX_CUSTOM_METRICS, MetricName
 from rollout_api.model import DnsLabel, LabelName, Model, matching, rule, rules
 
 _NAME = "[a-zA-Z_:][a-zA-Z0-9_:]*"
@@ -50,6 +51,26 @@ class MeanSeries(Model):
     """Only series with these label values."""
 
 
+class CustomSeries(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "[has(self.counter), has(self.histogram), has(self.gauge)].exists_one(it, it)",
+                "name one of counter, histogram and gauge",
+            )
+        )
+    )
+
+    counter: SeriesName | None = None
+    """For a `Rate`: a counter of the tasks of which it is true."""
+    histogram: SeriesName | None = None
+    """For a `Mean`: a histogram with one observation a task."""
+    gauge: SeriesName | None = None
+    """A gauge of the rate or mean itself. `Threshold` only."""
+    labels: Labels = {}
+    """Only series with these label values."""
+
+
 class Series(Model):
     """Your own series, in place of the SDK's. A metric that is left out is not judged."""
 
@@ -67,6 +88,10 @@ class Series(Model):
     """The tokens a task uses."""
     context_utilization: MeanSeries | None = None
     """The share of the context window that a task uses, from 0 to 1."""
+    custom: (
+        Annotated[dict[MetricName, CustomSeries], Field(max_length=MAX_CUSTOM_METRICS)] | None
+    ) = None
+    """Your own metrics, by their names in `metrics.custom`."""
 
 
 class TrackSeries(Model):

@@ -51,6 +51,13 @@ class DocumentFields(Model):
     """Whether the output parsed."""
     output: FieldPath = "output"
     """The output, for `outputSchema`."""
+    # Not `kind`, `key` and `metrics`: documents often have those, with other meanings.
+    kind: FieldPath | None = None
+    """The kind of task. Default: `agentrolloutKind`."""
+    key: FieldPath | None = None
+    """What stands for the task's sticky key. Default: `agentrolloutKey`."""
+    metrics: FieldPath | None = None
+    """A map of the `custom` metrics. Default: `agentrolloutMetrics`."""
 
 
 class FirestoreStore(Model):

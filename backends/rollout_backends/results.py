@@ -5,13 +5,13 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from pydantic import NonNegativeInt, ValidationError
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.staging import KEY_CELLS, StageBuilder, routed_keys
 from rollout_api.evidence import Stage
-from rollout_api.keys import Track
 from rollout_api.metrics import Definition
 from rollout_api.model import Stored
 from rollout_backends.jetstream import JetStream
@@ -88,7 +88,7 @@ class Results:
             self._first_seen_at.clear()
             self._remembered = (0, 0)  # in case this read fails
             start = first = last = max(0, window.sequence - self._recall)
-        tracks: dict[str, Track] = {
+        tracks: dict[str, Literal["stable", "canary"]] = {
             self._names.results_subject("stable", window.stable_revision): "stable",
             self._names.results_subject("canary", window.canary_revision): "canary",
         }

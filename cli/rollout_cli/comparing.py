@@ -6,16 +6,16 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from rollout_analyzers import sequential, shadow, threshold
 from rollout_analyzers.omissions import variance_between
-from rollout_analyzers.samples import SampleBuilder
 from rollout_analyzers.shadow.output_schema import MAX_SCHEMA_BYTES
+from rollout_analyzers.staging import StageBuilder, compacted
 from rollout_analyzers.wording import format_count
-from rollout_api.evidence import Sample, Stage, Sums
+from rollout_api.evidence import Sums
 from rollout_api.metrics import MetricLimits
 from rollout_api.shadow import ShadowRules
 from rollout_api.shadow_verdict import Irregularities
@@ -54,11 +54,12 @@ def compare_pairs(
     candidate: RecordFile,
     control: RecordFile | None,
     rules: ShadowRules,
+    limits: MetricLimits,
     concurrent: bool,
     allow_partial: bool,
 ) -> Page:
     try:
-        pairing = shadow.Pairing(rules)
+        pairing = shadow.Pairing(rules, custom=limits.custom_definitions())
     except shadow.RulesError as error:
         raise InputError(str(error).replace("outputSchema", "--output-schema", 1)) from None
     notes = []
@@ -68,7 +69,7 @@ def compare_pairs(
     files = [file for file in (baseline, candidate, control) if file]
     _pair_up(pairing, baseline, candidate, control)
     tally = pairing.tally()
-    verdict = shadow.judge(tally, rules, MetricLimits(), concurrent=concurrent)
+    verdict = shadow.judge(tally, rules, limits, concurrent=concurrent)
     if not allow_partial and 100 * tally.pairs < _LEAST_PAIRED_PERCENT * baseline.tasks:
         partial = (
             f"only {tally.pairs:,} of the baseline's {baseline.tasks:,} ids are in every file, and "
@@ -93,15 +94,17 @@ def compare_pairs(
 
 
 def compare_samples(
-    baseline: RecordFile, candidate: RecordFile, method: str, concurrent: bool
+    baseline: RecordFile, candidate: RecordFile, method: str, limits: MetricLimits, concurrent: bool
 ) -> Page:
-    (stable, invalid_before), (canary, invalid) = _sample(baseline), _sample(candidate)
-    stages = [Stage(stable=stable, canary=canary)]
+    builder = StageBuilder(limits.custom_definitions())
+    invalid_before, invalid = _add(builder, "stable", baseline), _add(builder, "canary", candidate)
+    stages = compacted([builder.build()])
+    stable, canary = stages[0].stable, stages[0].canary
     if method == "Threshold":
-        verdict = threshold.judge(stages, MetricLimits())
+        verdict = threshold.judge(stages, limits)
     else:
         served = sequential.WAIVER_AFTER  # files have no clock, so nothing waits for one
-        verdict = sequential.judge(stages, MetricLimits(), served, concurrent=concurrent)
+        verdict = sequential.judge(stages, limits, served, concurrent=concurrent)
     notes = _notes([baseline, candidate])
     if invalid.total:
         broken = (
@@ -144,15 +147,15 @@ def _pair_up(
         )
 
 
-def _sample(file: RecordFile) -> tuple[Sample, Sums]:
-    """With its invalid outputs, which none of the six checks sees."""
-    sample, invalid = SampleBuilder(), 0
+def _add(builder: StageBuilder, track: Literal["stable", "canary"], file: RecordFile) -> Sums:
+    """Returns its invalid outputs, which none of the checks sees."""
+    add, tasks, invalid = builder.add, 0, 0
     for _, record in file:
         if record.is_first_attempt:
-            sample.add(record)
+            add(track, record)
+            tasks += 1
             invalid += record.output_valid is False
-    built = sample.build()
-    return built, Sums(count=built.tasks, total=invalid)
+    return Sums(count=tasks, total=invalid)
 
 
 def _is_more_often(before: Sums, after: Sums) -> bool:

@@ -61,6 +61,10 @@ def compare(
     control: Annotated[
         Path | None, _option("A rerun of the current version on the same tasks.")
     ] = None,
+    manifest: Annotated[
+        Path | None,
+        _option("Take `canary.analysis.metrics` from this rollout.", "--manifest", "-f"),
+    ] = None,
     output: Output = Form.TABLE,
     concurrent: Annotated[
         bool,
@@ -104,7 +108,9 @@ def compare(
     Exits with 0 for promote, 1 for rollback, 3 for inconclusive or hold, and 2 for bad input.
     """
     with exiting_on_errors():
+        from rollout_api.metrics import MetricLimits
         from rollout_cli import comparing
+        from rollout_cli.manifest_spec import read_spec
         from rollout_cli.records.reading import RecordFile
         from rollout_cli.reports.printing import print_page
 
@@ -120,14 +126,18 @@ def compare(
         }
         given = {rule: value for rule, value in options.items() if value is not None}
         mark = cast("DecimalMark | None", decimal)
-        before, after = RecordFile(baseline, mark), RecordFile(candidate, mark)
+        limits = read_spec(manifest).canary.analysis.metrics if manifest else MetricLimits()
+        custom = limits.custom_definitions()
+        before, after = RecordFile(baseline, mark, custom), RecordFile(candidate, mark, custom)
         if mode is Mode.SHADOW:
             rules = comparing.rules_from(given | {"method": method.title()})
-            rerun = RecordFile(control, mark) if control else None
-            page = comparing.compare_pairs(before, after, rerun, rules, concurrent, allow_partial)
+            rerun = RecordFile(control, mark, custom) if control else None
+            page = comparing.compare_pairs(
+                before, after, rerun, rules, limits, concurrent, allow_partial
+            )
         elif misplaced := "control" if control else next(iter(given), None):
             raise InputError(f"{comparing.option_for(misplaced)} applies only to --mode shadow.")
         else:
-            page = comparing.compare_samples(before, after, method.title(), concurrent)
+            page = comparing.compare_samples(before, after, method.title(), limits, concurrent)
         print_page(page, output)
     raise typer.Exit(_EXIT_CODES[page.verdict])

@@ -11,8 +11,8 @@ from rollout_api.metrics import Metric
 from rollout_api.status import Report
 from rollout_api.verdict import Check
 from rollout_cli.drawing import plain_table
-from rollout_cli.reports.page import STATE_WORDS
-from rollout_cli.reports.terminal import STATE_COLOURS
+from rollout_cli.reports.page import state_in_words
+from rollout_cli.reports.terminal import state_colour
 
 _HARM_SHOWN = math.log(120)  # as `Check.harm_evidence` says
 _NUMBERS = ("Canary", "Stable", "Ratio", "Tolerance", "Guard")
@@ -38,7 +38,7 @@ def checks_table(report: Report) -> Table:
             "-" if check.ratio is None or _is_absolute(check) else f"{check.ratio:.2f}x",
             _limit(check, check.tolerance),
             _limit(check, check.guard),
-            Text(STATE_WORDS[check.state] + _leaning(check), STATE_COLOURS.get(check.state, "dim")),
+            Text(state_in_words(check) + _leaning(check), state_colour(check)),
         )
     return table
 
@@ -54,11 +54,11 @@ def _leaning(check: Check) -> str:
 
 
 def _is_absolute(check: Check) -> bool:
-    return check.metric is Metric.CONTEXT_UTILIZATION
+    return check.metric == Metric.CONTEXT_UTILIZATION
 
 
 def _value(check: Check, value: float | None) -> str:
-    return "-" if value is None else format_value(check.metric, value)
+    return "-" if value is None else format_value(check.metric, value, check.shape)
 
 
 def _limit(check: Check, limit: float) -> str:

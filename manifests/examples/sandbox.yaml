@@ -19,6 +19,7 @@ metadata:
 spec:
   canary:
     analysis:
+      burst: 1s
       interval: 2s
       prometheus: {}
     minDuration: 20s

@@ -231,4 +231,6 @@ class Forwarder:
         to_canary = task.track == "canary"
         (self._canary if to_canary else self._stable).spend(1)
         if task.attempt is not None and receipt is Receipt.STORED:
-            self._line.tallier.count(task.attempt, to_canary=to_canary, in_share=task.in_share)
+            self._line.tallier.count(
+                task.attempt, to_canary=to_canary, in_share=task.in_share, key=task.parcel.key
+            )

@@ -39,6 +39,7 @@ def _check(metric: Metric) -> Panel:
 def _verdict() -> Rows:
     checks = {
         "_state": _ONE.gauge("check_state", by="metric, state"),
+        "Advisory": _ONE.gauge("check_advisory", by="metric"),
         "Stable": _ONE.gauge("check_value", 'track="stable"', by="metric"),
         "Canary": _ONE.gauge("check_value", 'track="canary"', by="metric"),
         "Ratio": _ONE.gauge("check_ratio", by="metric"),
@@ -53,6 +54,7 @@ def _verdict() -> Rows:
         [Panel("Checks", checks, kind="table")],
         panels[:3],
         panels[3:],
+        [Panel("Canary over stable, custom metrics too", {"{{metric}}": checks["Ratio"]})],
         [
             _by_track("Tasks judged", "evidence_tasks"),
             Panel("Coverage", {"coverage": _ONE.gauge("evidence_coverage_ratio")}, "percentunit"),

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, OnErrorOmit
+from pydantic_core.core_schema import with_default_schema
 
 Outcome = Literal["completed", "failed", "errored", "escalated"]
 
@@ -43,13 +44,33 @@ SERIES_TOKEN_PARTS = "agentrollout_token_reports_total"
 PART_LABEL = "part"
 TOKEN_PARTS = ("input", "output")
 SERIES_CONTEXT = "agentrollout_task_context_utilization"
+# An agent's own metrics, which appear on first use: every value, and those that are true or false.
+SERIES_METRIC = "agentrollout_task_metric"
+SERIES_FLAGS = "agentrollout_task_flags_total"
+METRIC_LABEL = "metric"
+FLAG_LABEL = "value"
+MAX_EXPORTED_METRICS = 32
 # Beside the duration and token histograms: an exact spread, which buckets only approximate.
 SQUARES_SUFFIX = "_squares_total"
 
 MAX_RECORD_BYTES = 64 * 1024
+MAX_LABEL_LENGTH = 256
+METRIC_NAME = r"^[a-zA-Z][a-zA-Z0-9_]*$"
+MAX_METRIC_NAME_LENGTH = 40
 
 # Bounded, so that no sum of squares can overflow.
 _Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+
+# A bad label or metric is dropped by itself: refusing the record would hide the task's outcome.
+_OR_NONE = GetPydanticSchema(
+    lambda source, handler: with_default_schema(handler(source), default=None, on_error="default")
+)
+_Text = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH, coerce_numbers_to_str=True)]
+_Label = Annotated[_Text | None, _OR_NONE]
+_MetricName = Annotated[str, Field(pattern=METRIC_NAME, max_length=MAX_METRIC_NAME_LENGTH)]
+_Metrics = Annotated[
+    dict[OnErrorOmit[_MetricName], OnErrorOmit[bool | _Amount | None]] | None, _OR_NONE
+]
 
 
 def default_task_id(stream: str, sequence: int) -> str:
@@ -70,9 +91,9 @@ class Result(BaseModel):
     context_utilization: _Amount | None = None
     output_valid: bool | None = None
     output: Any = None
-    kind: str | None = None
+    kind: _Label = None
     """What sort of task it was, by its input. Tasks are compared with others of their kind."""
-    metrics: dict[str, bool | _Amount | None] | None = None
+    metrics: _Metrics = None
     """The rollout's `custom` metrics: true or false for a rate, and a number for a mean."""
 
     @property
@@ -97,8 +118,8 @@ class ResultRecord(Result):
     duration_ms: _Amount | None = None
     delivery: Annotated[int, Field(ge=1)] = 1
     moved: bool = False
-    key: str | None = None
-    """The task's sticky key, from the header that the router adds."""
+    key: _Label = None
+    """Stands for the task's sticky key. Only which tasks share one matters, so use a digest."""
 
     @property
     def is_first_attempt(self) -> bool:

@@ -22,6 +22,11 @@ def safe_key(value: bytes) -> bytes:
     return hashlib.sha256(value).hexdigest().encode() if _UNSAFE.search(_text(value)) else value
 
 
+def key_digest(key: str) -> str:
+    """For a result record, which is kept for weeks and must not name a customer."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
+
+
 def _text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")
 

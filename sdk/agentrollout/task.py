@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from nats.aio.msg import Msg
@@ -17,6 +17,7 @@ from agentrollout.contract import (
     HEADER_MOVED,
     HEADER_SUBJECT,
     HEADER_TASK_ID,
+    Result,
     default_task_id,
 )
 from agentrollout.identity import own_id, safe_key
@@ -39,6 +40,7 @@ class Task:
     """It was first routed to a canary, which may have done a part of it."""
     state_prefix: str = ""
     """Empty in production."""
+    _reports: list[Result] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def isolated(self) -> bool:
@@ -52,6 +54,21 @@ class Task:
 
     def json(self) -> Any:
         return json.loads(self.data)
+
+    def report(
+        self, *, kind: str | None = None, metrics: Mapping[str, bool | float | None] | None = None
+    ) -> None:
+        """Say these now, so that the record has them even if the handler then raises."""
+        self._reports.append(Result.model_validate({"kind": kind, "metrics": metrics}))
+
+    def with_reports(self, result: Result) -> Result:
+        """The first kind stands, so that it cannot depend on the outcome. The last value does."""
+        if not self._reports:
+            return result
+        said = (*self._reports, result)
+        kind = next((each.kind for each in said if each.kind), None)
+        metrics = {name: value for each in said for name, value in (each.metrics or {}).items()}
+        return result.model_copy(update={"kind": kind, "metrics": metrics or None})
 
     @classmethod
     def from_message(cls, message: Msg, state_prefix: str = "") -> Self:

@@ -21,6 +21,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 from agentrollout import contract
 from agentrollout.calls import CallLog, current_log
 from agentrollout.contract import Result, ResultRecord
+from agentrollout.identity import key_digest
 from agentrollout.isolation import pod_is_isolated, state_prefix
 from agentrollout.metrics import TaskMetrics
 from agentrollout.pacing import Pace
@@ -221,13 +222,15 @@ class Worker:
             return  # To be handed back: the signal may have ended a sidecar or a child process.
         if not self._unanswered.pop(message.reply, None) and self._isolated:
             return  # It was handed back, and the handler went on regardless.
-        result = log.fill(result)
+        result = task.with_reports(log.fill(result))
+        key = task.headers.get(contract.HEADER_KEY)
         record = ResultRecord(
             **{name: getattr(result, name) for name in Result.model_fields},
             task_id=task.id,
             duration_ms=round((time.perf_counter() - began) * 1000, 3),
             delivery=task.delivery,
             moved=task.moved,
+            key=key_digest(key) if key else None,
         )
         self._metrics.observe(record)
         await self._settle(message, record)
@@ -279,13 +282,13 @@ def _as_result(answer: object) -> Result:
 
 def _encode(record: ResultRecord, limit: int) -> bytes:
     """A record that is too large, or not JSON, loses its output and tools but is still counted."""
-    for left_out in (set(), {"output"}):
+    bulky = {"output", "tools", "writing_tools"}
+    for left_out in (set(), {"output"}, bulky):
         with contextlib.suppress(ValueError):
             encoded = record.model_dump_json(exclude_none=True, exclude=left_out).encode()
             if len(encoded) <= limit:
                 return encoded
-    left_out = {"output", "tools", "writing_tools"}
-    return record.model_dump_json(exclude_none=True, exclude=left_out).encode()
+    return record.model_dump_json(exclude_none=True, exclude={*bulky, "metrics"}).encode()
 
 
 async def _log_nats_error(error: Exception) -> None:

@@ -36,6 +36,11 @@ METRICS = f"{ANALYSIS}.metrics"
 SERIES = f"{ANALYSIS}.prometheus.series"
 TRACKS = f"{ANALYSIS}.prometheus.tracks"
 COUNTED = {f"{SERIES}.tasks.counter": "tasks_total"}
+CUSTOM = f"{METRICS}.custom"
+RATE = {"type": "Rate", "tolerance": 1.1, "guard": 2}
+MEAN = {"type": "Mean", "tolerance": 0.95, "guard": 0.9}
+WITH_CUSTOM = COUNTED | {CUSTOM: {"refunded": RATE, "score": MEAN}}
+ALL_DISABLED = {f"{METRICS}.{metric}.disabled": True for metric in Metric}
 SHADOWED = {"spec.shadow": {}, "spec.isolation": {}}
 SCHEDULE = "spec.shadow.schedule"
 FIRESTORE = "spec.shadow.store.firestore"
@@ -147,6 +152,15 @@ ACCEPTED = {
     "tracks by label": {f"{TRACKS}.stable.labels.t": "a", f"{TRACKS}.canary.labels.t": "b"},
     "a gauge under Threshold": COUNTED
     | {f"{ANALYSIS}.method": "Threshold", f"{SERIES}.errorRate.gauge": "agent:errors:ratio"},
+    "the shortest burst": {f"{ANALYSIS}.burst": "1s"},
+    "the most custom metrics": {CUSTOM: {f"m{n}".ljust(40, "_"): RATE for n in range(8)}},
+    "a tolerance of 1": {CUSTOM: {"up": RATE | {"tolerance": 1}, "down": MEAN | {"tolerance": 1}}},
+    "a custom metric alone": ALL_DISABLED | {f"{CUSTOM}.score": MEAN},
+    "one of the six alone": ALL_DISABLED | {f"{METRICS}.errorRate.disabled": False},
+    "custom series": WITH_CUSTOM
+    | {f"{SERIES}.custom": {"refunded": {"counter": "c"}, "score": {"histogram": "h"}}},
+    "a custom gauge under Threshold": WITH_CUSTOM
+    | {f"{ANALYSIS}.method": "Threshold", f"{SERIES}.custom.score.gauge": "g"},
     "the least shadow": SHADOWED,
     "isolation alone": {"spec.isolation": {}},
     "every override": dict.fromkeys(OVERRIDES, EVERY_OVERRIDE),
@@ -198,6 +212,7 @@ DURATIONS = [
     "spec.progressDeadline",
     "spec.tasks.timeout",
     f"{ANALYSIS}.interval",
+    f"{ANALYSIS}.burst",
     "spec.canary.stepDuration",
     "spec.canary.minDuration",
     "spec.canary.maxDuration",
@@ -236,7 +251,7 @@ REFUSED = [
         case("spec.tasks.timeout", value, "must be a duration such as")
         for value in ("2 hours", 600, "600", "-1h", "1h\n")
     ),
-    *(case(path, "999ms", "at least 1s") for path in DURATIONS[:3]),
+    *(case(path, "999ms", "at least 1s") for path in DURATIONS[:4]),
     case("spec.canary.minDuration", "25h", "at least minDuration", "spec.canary.maxDuration"),
     case(f"{METRICS}.errorRate.guard", 1.1, "greater than tolerance"),
     case(f"{METRICS}.errorRate.tolerance", 3, "its default applies", f"{METRICS}.errorRate.guard"),
@@ -245,6 +260,27 @@ REFUSED = [
     *(
         case(f"{SERIES}.{metric}.gauge", "g", "method: Threshold", also=COUNTED)
         for metric in Metric
+    ),
+    *(
+        case(f"{CUSTOM}.m", RATE | {"tolerance": low, "guard": high}, "further from 1", CUSTOM)
+        for low, high in ((2, 2), (2, 1.5), (0.9, 0.95), (0.9, 2), (1.1, 0.9), (1, 1))
+    ),
+    case(f"{CUSTOM}.m", {"tolerance": 1.1, "guard": 2}, "Required", CUSTOM),
+    case(f"{CUSTOM}.errorRate", RATE, "one of the six", CUSTOM),
+    *(case(CUSTOM, {name: RATE}, "a metric's name") for name in ("a-b", "1a", "a" * 41)),
+    case(CUSTOM, {f"m{n}": RATE for n in range(9)}, "at most 8"),
+    case(f"{METRICS}.errorRate", {"advisory": True}, "at least one", METRICS, ALL_DISABLED),
+    case(f"{CUSTOM}.m", RATE | {"advisory": True}, "at least one", METRICS, ALL_DISABLED),
+    *(
+        case(f"{SERIES}.custom", custom, message, also=WITH_CUSTOM)
+        for custom, message in (
+            ({"score": {}}, "name one of"),
+            ({"score": {"histogram": "h", "gauge": "g"}}, "name one of"),
+            ({"score": {"gauge": "g"}}, "method: Threshold"),
+            ({"score": {"counter": "c"}}, "a histogram for a Mean"),
+            ({"refunded": {"histogram": "h"}}, "a counter for a Rate"),
+            ({"scoer": {"histogram": "h"}}, "must be in metrics.custom"),
+        )
     ),
     case(f"{SERIES}.errorRate", {}, "either a counter or a gauge", also=COUNTED),
     case(f"{SERIES}.tasks.counter", 'up{job="a"}', "a series name"),

@@ -3,6 +3,7 @@
 import http.client
 import math
 import struct
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from random import Random
@@ -12,7 +13,7 @@ import pytest
 
 from rollout_api.connections import PrometheusConnection
 from rollout_api.evidence import Sample, Stage, Sums
-from rollout_api.metrics import Metric
+from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.series import PrometheusSource
 from rollout_backends.errors import RefusedError, UnavailableError
 from rollout_backends.prometheus import Scope, read_increase
@@ -75,15 +76,18 @@ class History(PrometheusServer):
         for seconds, value in values.items():
             self._unwritten.append((round((ORIGIN.timestamp() + seconds) * 1000), labels, value))
 
-    async def read(self, *edges, series=COUNTERS, tracks=None, needs_counts=True, **connection):
+    async def read(
+        self, *edges, series=COUNTERS, tracks=None, needs_counts=True, metrics=None, **connection
+    ):
         """The sum of the windows between the edges."""
         self._write()
         connection = PrometheusConnection(url=self.url, namespaces=("*",), **connection)
         source = PrometheusSource(series=series, tracks=tracks)
+        scope = replace(SCOPE, limits=MetricLimits.model_validate(metrics or {}))
         stage = Stage()
         for start, end in pairwise(ORIGIN + timedelta(seconds=edge) for edge in edges):
             stage += await read_increase(
-                connection, source, SCOPE, start, end, needs_counts=needs_counts
+                connection, source, scope, start, end, needs_counts=needs_counts
             )
         return stage
 
@@ -336,3 +340,49 @@ async def test_a_summary_gives_a_mean_when_no_counts_are_needed(history):
     stage = await history.read(0, 15, series=HISTOGRAM, needs_counts=False)
     sums = stage.stable.of(Metric.TASK_DURATION)
     assert (sums.count, sums.total) == (10, 25)
+
+
+RATE = {"type": "Rate", "tolerance": 1.1, "guard": 2}
+MEAN = RATE | {"type": "Mean"}
+
+
+async def test_a_long_look_is_cut_up_and_reads_the_sdks_custom_metrics(history):
+    def add(name, each_minute, **labels):
+        values = {60 * n: each_minute * n for n in range(5)}
+        history.add(f"agentrollout_{name}", values, revision="old", **labels)
+
+    add("tasks_total", 10, outcome="completed")
+    add("task_flags_total", 1, metric="refunded", value="true")
+    add("task_flags_total", 4, metric="refunded", value="false")
+    for part, amount in {"count": 2, "sum": 6, "squares_total": 20}.items():
+        add(f"task_metric_{part}", amount, metric="cost")
+        add(f"task_metric_{part}", 99, metric="other")
+    custom = {"refunded": RATE, "cost": MEAN, "misspelt": RATE}
+    stage = await history.read(0, 240, series=None, metrics={"custom": custom})
+
+    assert [stage.stable.of(name) for name in custom] == [
+        Sums(count=20, total=4),
+        Sums(count=8, total=24, squares=80),
+        Sums(),
+    ]
+    minutes = [int(ORIGIN.timestamp()) + 60 * n for n in range(1, 5)]
+    assert stage.by_time.cells["refunded"] == dict.fromkeys(minutes, (5, 1, 0, 0, 0, 0))
+
+
+async def test_custom_series_that_do_not_exist_never_pass_for_zero(history):
+    for track in ("stable", "canary"):
+        history.add("tasks", {0: 0, 15: 10}, track)
+    history.add("refunds", {15: 3}, "canary")
+    named = {"refunded": {"counter": "refunds"}, "misspelt": {"counter": "refnuds"}}
+    series = COUNTERS | {"custom": named | {"cost": {"histogram": "csot"}}}
+
+    def read(**cost):
+        custom = dict.fromkeys(named, RATE) | {"cost": MEAN | cost}
+        return history.read(0, 15, series=series, metrics={"custom": custom})
+
+    with pytest.raises(UnavailableError, match=r"csot.*series\.custom\.cost"):
+        await read()
+    for stage in (await read(advisory=True), await read(disabled=True)):
+        assert stage.stable.of("refunded") == Sums(count=10, total=0)
+        assert stage.canary.of("refunded") == Sums(count=10, total=3)
+        assert stage.stable.of("misspelt") == Sums()

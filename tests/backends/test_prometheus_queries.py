@@ -1,4 +1,5 @@
 from rollout_api.connections import PrometheusConnection
+from rollout_api.metrics import MetricLimits
 from rollout_api.series import PrometheusSource
 from rollout_backends.prometheus import Scope, queries
 
@@ -31,3 +32,11 @@ def test_own_series_are_narrowed_by_the_labels_that_they_all_share():
         r'tenant="acme",slot="b\"lue",agent="a"}',
         '{__name__=~"c_jobs|c_used_count|c_used_sum|c_used_bucket|c_used",tenant="acme",agent="a"}',
     )
+
+
+def test_a_disabled_metric_is_not_queried():
+    scope = Scope("acme", "support", "old", "new", MetricLimits(token_usage={"disabled": True}))
+    own = {"tasks": {"counter": "jobs"}, "tokenUsage": {"histogram": "tokens"}}
+    for source in (PrometheusSource(), PrometheusSource(series=own)):
+        assert "token" in queries(connection(), source, SCOPE)[0]
+        assert "token" not in queries(connection(), source, scope)[0]

@@ -10,14 +10,16 @@ from prometheus_client import start_http_server
 from agentrollout import Result
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, REVISIONS
+from rollout_analyzers.staging import ROUTED, key_cell, kind_cell
 from rollout_api.connections import PrometheusConnection
 from rollout_api.evidence import Stage, Sums
-from rollout_api.metrics import Metric
+from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.series import PrometheusSource
 from rollout_backends import results
 from rollout_backends.errors import UnavailableError
 from rollout_backends.prometheus import Scope, read_increase
 from rollout_backends.results import Results, Tally
+from rollout_router.tallying import Tallier
 from rollout_sandbox.prometheus_server import PrometheusServer
 from waiting import eventually
 
@@ -59,6 +61,42 @@ async def test_records_add_up_by_track(rig):
     }
     assert reading.reported.canary.of(Metric.ERROR_RATE) == Sums(count=1, total=1)
     assert tasks(await rig.read_results(last)) == (0, 0)
+
+
+async def test_records_are_broken_down_and_carry_custom_metrics(rig):
+    limits = MetricLimits(custom={"cost": {"type": "Mean", "tolerance": 1.1, "guard": 2}})
+    began = int(datetime.now(UTC).timestamp())
+    await report(rig, "canary", "a", kind="faq", key="k", metrics={"cost": 3, "other": 1, "x": []})
+    stage = (await rig.read_results(custom=limits.custom_definitions())).reported
+
+    cell = (0, 0, 0, 1, 3, 9)
+    assert stage.by_kind.cells == {"cost": {kind_cell("faq"): cell}}
+    assert stage.by_key.cells["cost"] == {key_cell("k"): cell}
+    [second] = stage.by_time.numbers()
+    assert began <= second <= datetime.now(UTC).timestamp()
+    assert "other" not in stage.canary.sums
+
+
+async def test_a_label_or_metric_of_any_type_hides_no_outcome(rig):
+    values = [[], {}, True, 1.5, "", "x" * 999, {"m": -1}, {"m": "a"}, {"m": 10**400}, {"": {}}]
+    for n, value in enumerate(values):
+        await report(rig, "canary", n, "errored", kind=value, key=value, metrics=value)
+    reading = await rig.read_results()
+    assert reading.reported.canary.of(Metric.ERROR_RATE).total == len(values)
+
+
+@pytest.mark.parametrize("with_records", [True, False])
+async def test_a_router_counts_sticky_keys_for_either_source(rig, with_records):
+    tallier = Tallier(rig.client, NAMES)
+    for _ in range(2):
+        for key, to_canary in ((b"ann", True), (b"bob", False), (b"", False)):
+            tallier.count(1, to_canary=to_canary, in_share=to_canary, key=key)
+        await tallier.flush(1)
+    await tally(rig, attempt=0, stable_keys={0: 100})
+    reading = await rig.read_results(with_records=with_records)
+    assert reading.reported.by_key.cells == {
+        ROUTED: {key_cell("ann"): (0, 0, 0, 2, 0, 0), key_cell("bob"): (2, 0, 0, 0, 0, 0)}
+    }
 
 
 async def test_only_first_attempts_count(rig):

@@ -34,7 +34,11 @@ class Rollout:
         self.spec = {
             "replicas": 1,
             "tasks": {"jetstream": {"stream": name.upper(), "consumer": name}, "timeout": "10s"},
-            "canary": {"weights": [50], "minDuration": "1s", "analysis": {"interval": "1s"}},
+            "canary": {
+                "weights": [50],
+                "minDuration": "1s",
+                "analysis": {"interval": "1s", "burst": "1s"},
+            },
         }
 
     def kubectl(self, *args, **options):

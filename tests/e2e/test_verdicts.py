@@ -41,6 +41,40 @@ def test_a_good_version_is_promoted_and_a_bad_one_rolled_back(rollout, source):
     assert {"FirstRevision", "NewCandidate", "Promoted", "RolledBack"} <= set(rollout.events())
 
 
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_custom_metric_rolls_back_unless_it_is_advisory(new_rollout, source):
+    rollout = new_rollout(per_second=150)
+    rate = {"type": "Rate", "tolerance": 1.1, "guard": 2}
+    metrics = {
+        "custom": {"refunded": rate, "refnuded": rate},
+        "contextUtilization": {"disabled": True},
+    }
+    # Nothing that decides may hang on how busy the machine is.
+    metrics["taskDuration"] = {"advisory": True}
+    rollout.start(canary={"analysis": SOURCES[source] | {"metrics": metrics}})
+
+    rollout.use_agent(REFUNDS=0.7).apply()
+    bad = rollout.wait_for_end(1)
+    assert bad.history[0].result == "RolledBack"
+    assert "refunded" in bad.history[0].message
+    checks = {check.metric: check for check in bad.analysis.verdict.checks}
+    assert [name for name, check in checks.items() if check.fails_verdict] == ["refunded"]
+    assert checks["refnuded"].state == "NotReported"
+    assert "contextUtilization" not in checks
+
+    rollout.request("diagnose", bad.stable)
+    findings = rollout.status().diagnosis.findings
+    assert [f.state for f in findings if "refunded" in f.message] == ["Passed"]
+    assert [f.state for f in findings if "refnuded" in f.message] == ["Failed"]
+
+    advisory = {"metrics": {"custom": {"refunded": {"advisory": True}}}}
+    rollout.use_agent(REFUNDS=0.8).apply(canary={"analysis": advisory})
+    advised = rollout.wait_for_end(2)
+    assert (advised.history[0].result, advised.history[0].unproven) == ("Promoted", False)
+    assert "advisory: refunded" in advised.analysis.verdict.summary
+    assert "refnuded" in advised.history[0].message
+
+
 @pytest.mark.parametrize(
     ("stable_workers", "canary"), [(1, {"TOKENS": 900}), (9, {"TOKENS": 900}), (1, {"ERRORS": 1})]
 )

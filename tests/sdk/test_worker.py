@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import threading
 
@@ -55,7 +56,7 @@ async def test_a_result_is_acked_recorded_and_counted(rig, handler):
     assert (task.subject, task.json(), task.headers["Tag"]) == (SUBJECT, {"n": 1}, "a")
     duration = record.pop("duration_ms") / 1000
     extras = {"task_id": "TASKS:7", "delivery": 1, "moved": False}
-    assert record == FULL.model_dump(mode="json") | extras
+    assert record == FULL.model_dump(mode="json", exclude_none=True) | extras
     assert sample(agent, "agentrollout_tasks_total", outcome="escalated") == 1
     assert sample(agent, "agentrollout_tasks_total", outcome="errored") == 0
     assert sample(agent, "agentrollout_task_duration_seconds_sum") == duration
@@ -332,3 +333,40 @@ def test_a_wrong_setting_is_named(monkeypatch, change, timeout, message):
     settings = {"url": "nats://unused.invalid", "stream": "TASKS", "consumer": "support"}
     with pytest.raises(ValueError, match=message):
         Worker(answer_async, **settings | change)
+
+
+async def test_what_was_reported_outlives_an_error_and_the_key_is_a_digest(rig):
+    def handler(task):
+        task.report(kind="refund", metrics={"cost": 2, "refunded": False})
+        if task.delivery == 1:
+            raise RuntimeError
+        return Result(kind="done", metrics={"refunded": True, "cost": float("nan"), "a b": 1})
+
+    await rig.set_up()
+    headers = {contract.HEADER_TASK_ID: "7", contract.HEADER_KEY: "ann@example.com"}
+    await rig.client.publish(NAMES.lane_subject("stable", "x"), b"", headers=headers)
+    agent = rig.start_agent("stable", handler)
+    found = await records(rig, 2)
+
+    assert [(r["outcome"], r["kind"], r["metrics"]) for r in found] == [
+        ("errored", "refund", {"cost": 2, "refunded": False}),
+        ("completed", "refund", {"cost": 2, "refunded": True}),
+    ]
+    assert {r["key"] for r in found} == {hashlib.sha256(b"ann@example.com").hexdigest()[:8]}
+    assert sample(agent, "agentrollout_task_metric_squares_total", metric="cost") == 4
+    flags = {
+        value: sample(agent, "agentrollout_task_flags_total", metric="refunded", value=value)
+        for value in ("true", "false")
+    }
+    assert flags == {"true": 0, "false": 1}
+
+
+async def test_too_many_metrics_lose_neither_the_record_nor_the_bound_on_series(rig):
+    await rig.set_up()
+    await rig.client.publish(NAMES.lane_subject("stable", "x"), b"")
+    agent = rig.start_agent("stable", lambda _: Result(metrics={f"m{n}": 2 for n in range(9999)}))
+    [record] = await records(rig, 1)
+
+    assert (record["outcome"], record.get("metrics")) == ("completed", None)
+    names = {s.labels.get("metric") for family in agent.registry.collect() for s in family.samples}
+    assert len(names - {None}) == contract.MAX_EXPORTED_METRICS

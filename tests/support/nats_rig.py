@@ -226,7 +226,9 @@ class Rig:
             sequence = message["seq"] + 1
         return found
 
-    async def read_results(self, sequence=0, *, end=None, reader=None, with_records=True):
-        window = Window(1, *REVISIONS.values(), sequence, end or datetime.now(UTC))
+    async def read_results(
+        self, sequence=0, *, end=None, reader=None, with_records=True, custom=()
+    ):
+        window = Window(1, *REVISIONS.values(), sequence, end or datetime.now(UTC), custom)
         reader = reader or Results(self.jetstream, NAMES)
         return await reader.read(window, with_records=with_records)

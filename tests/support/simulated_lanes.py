@@ -3,11 +3,12 @@
 import heapq
 import math
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.samples import SampleBuilder
-from rollout_api.evidence import Sample
+from rollout_analyzers.staging import StageBuilder
+from rollout_api.evidence import Stage
 from rollout_backends.lanes import Lane
 from simulated_pods import Agent
 
@@ -70,13 +71,11 @@ class SimulatedLane:
             heapq.heappop(self._finishing)
         return Lane(in_hand=len(self._finishing) + self.stuck, deliveries=self.deliveries)
 
-    def read(self, start: float, end: float) -> Sample:
-        sample = SampleBuilder()
+    def read(self, start: float, end: float) -> Iterator[tuple[float, ResultRecord]]:
         while self._results and self._results[0][0] <= end:
             at, _, record = heapq.heappop(self._results)
             for _ in range(self.copies if at > start else 0):
-                sample.add(record)
-        return sample.build()
+                yield at, record
 
     def _shown_at(self, finished: float) -> float:
         """All of a track's pods are scraped together, which is the worst case."""
@@ -87,3 +86,12 @@ class SimulatedLane:
         return (math.ceil(finished / self.scrape_seconds - self._phase) + self._phase) * (
             self.scrape_seconds
         )
+
+
+def read_stage(stable: SimulatedLane, canary: SimulatedLane, start: float, end: float) -> Stage:
+    """A record has its own time. What Prometheus scraped has only that of its look."""
+    stage = StageBuilder()
+    for track, lane in (("stable", stable), ("canary", canary)):
+        for at, record in lane.read(start, end):
+            stage.add(track, record, int(end if lane.scrape_seconds else at))
+    return stage.build()

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from rollout_analyzers.estimates import RATES
-from rollout_api.metrics import Metric
+from rollout_api.metrics import SHAPES
 from rollout_backends.errors import RefusedError, UnavailableError
 from rollout_backends.prometheus.promql import Selector
 from rollout_backends.prometheus.samples import TimeSeries, Window, select
@@ -17,8 +16,9 @@ def check_values(history: list[TimeSeries], track: Track, window: Window) -> Non
     for series in select(history, *track.counters):
         _check_range(series, _values_used(series, window), _LARGEST)
     for metric, gauge in track.gauges.items():
+        largest = 1 if track.judged[metric].shape == "Rate" else _LARGEST
         for series in select(history, gauge):
-            _check_range(series, series.values_in(window), 1 if metric in RATES else _LARGEST)
+            _check_range(series, series.values_in(window), largest)
 
 
 def check_consistency(history: list[TimeSeries], track: Track) -> None:
@@ -75,20 +75,21 @@ def check_counts(
 
 def check_named_series_exist(*tracks: tuple[Track, list[TimeSeries]]) -> None:
     """Otherwise a misspelt name would pass for a metric that the agent does not report."""
-    sought: dict[Metric, list[Selector]] = {}
+    sought: dict[str, list[Selector]] = {}
     found = set()
     for track, history in tracks:
         counts = {metric: histogram.count for metric, histogram in track.histograms.items()}
         for metric, selector in {**counts, **track.gauges}.items():
             sought.setdefault(metric, []).append(selector)
-            if select(history, selector):
+            if select(history, selector) or track.judged[metric].limits.advisory:
                 found.add(metric)
     for metric, selectors in sought.items():
         if metric not in found:
+            field = metric if metric in SHAPES else f"custom.{metric}"
             raise UnavailableError(
                 "NoData",
                 f"Tasks have finished, but {' and '.join(map(str, selectors))} have no samples. "
-                f"Correct prometheus.series.{metric}, or leave it out.",
+                f"Correct prometheus.series.{field}, or leave it out.",
             )
 
 

@@ -1,14 +1,15 @@
 """Which series hold a track's evidence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from agentrollout import contract
 from rollout_api.connections import PrometheusConnection
-from rollout_api.metrics import Metric
+from rollout_api.metrics import Definition, Metric, MetricLimits
 from rollout_api.series import (
     CounterSeries,
+    CustomSeries,
     MeanSeries,
     PrometheusSource,
     RateSeries,
@@ -24,6 +25,8 @@ class Scope:
     rollout: str
     stable_revision: str
     canary_revision: str
+    limits: MetricLimits = field(default_factory=MetricLimits)
+    """They say which metrics are read."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,12 @@ class Histogram:
 @dataclass(frozen=True)
 class Track:
     tasks: Selector
-    events: Mapping[Metric, Selector]
-    histograms: Mapping[Metric, Histogram]
-    gauges: Mapping[Metric, Selector]
+    events: Mapping[str, Selector]
+    histograms: Mapping[str, Histogram]
+    gauges: Mapping[str, Selector]
     token_parts: Mapping[str, Selector]
     named_by_user: bool
+    judged: Mapping[str, Definition]
 
     @cached_property
     def counters(self) -> list[Selector]:
@@ -105,7 +109,7 @@ def both_tracks(
         matchers += chosen.labels.items()
         if source.series is None:
             matchers.append(("revision", revision))
-        return _track(source.series, chosen.prefix, matchers)
+        return _track(source.series, chosen.prefix, matchers, scope.limits)
 
     return (
         track("stable", scope.stable_revision, source.tracks.stable if source.tracks else None),
@@ -113,12 +117,14 @@ def both_tracks(
     )
 
 
-def _track(own: Series | None, prefix: str, matchers: list[tuple[str, str]]) -> Track:
+def _track(
+    own: Series | None, prefix: str, matchers: list[tuple[str, str]], limits: MetricLimits
+) -> Track:
     def select(name: str, labels: Mapping[str, str]) -> Selector:
         return Selector((prefix + name,), tuple(dict.fromkeys([*matchers, *labels.items()])))
 
-    def histogram(metric: Metric, name: str, labels: Mapping[str, str]) -> Histogram:
-        needs_spread = metric is not Metric.CONTEXT_UTILIZATION
+    def histogram(metric: str, name: str, labels: Mapping[str, str]) -> Histogram:
+        needs_spread = metric != Metric.CONTEXT_UTILIZATION
         squares = select(name + contract.SQUARES_SUFFIX, labels)
         return Histogram(
             base=select(name, labels),
@@ -128,19 +134,34 @@ def _track(own: Series | None, prefix: str, matchers: list[tuple[str, str]]) -> 
             buckets=select(f"{name}_bucket", labels) if needs_spread and own else None,
         )
 
-    series = own or _SDK_SERIES
+    series, judged = own or _SDK_SERIES, {each.name: each for each in limits.definitions()}
+    chosen: dict[str, RateSeries | MeanSeries | CustomSeries | None] = {
+        **{metric: getattr(series, metric.name.lower()) for metric in Metric},
+        **(series.custom or {}),
+    }
     events, histograms, gauges = {}, {}, {}
-    for metric in Metric:
-        named: RateSeries | MeanSeries | None = getattr(series, metric.name.lower())
-        if isinstance(named, RateSeries) and named.counter:
+    for metric, named in chosen.items():
+        # The SDK's outcomes come with its task counter, and an outage shows in them.
+        if metric not in judged and (own or not isinstance(named, RateSeries)):
+            continue
+        if isinstance(named, RateSeries | CustomSeries) and named.counter:
             events[metric] = select(named.counter, named.labels)
-        elif isinstance(named, MeanSeries) and named.histogram:
+        elif isinstance(named, MeanSeries | CustomSeries) and named.histogram:
             histograms[metric] = histogram(metric, named.histogram, named.labels)
         elif named and named.gauge:
             gauges[metric] = select(named.gauge, named.labels)
+    for custom in () if own else limits.custom_definitions():
+        labels = {contract.METRIC_LABEL: custom.name}
+        if custom.shape == "Mean":
+            histograms[custom.name] = histogram(custom.name, contract.SERIES_METRIC, labels)
+        else:
+            # Out of the tasks that report it, as in result records, and not out of all tasks.
+            either = select(contract.SERIES_FLAGS, labels)
+            true = select(contract.SERIES_FLAGS, labels | {contract.FLAG_LABEL: "true"})
+            histograms[custom.name] = Histogram(either, either, true, squares=None, buckets=None)
     tasks = select(series.tasks.counter, series.tasks.labels)
     parts: dict[str, Selector] = {
         part: select(contract.SERIES_TOKEN_PARTS, {contract.PART_LABEL: part})
-        for part in (() if own else contract.TOKEN_PARTS)
+        for part in (() if own or limits.token_usage.disabled else contract.TOKEN_PARTS)
     }
-    return Track(tasks, events, histograms, gauges, parts, named_by_user=own is not None)
+    return Track(tasks, events, histograms, gauges, parts, own is not None, judged)

@@ -32,7 +32,7 @@ class Layout:
     def __init__(self, store: FirestoreStore) -> None:
         self.time, self.track = store.fields.time, store.fields.track
         self._paths: dict[str, str] = {
-            part: getattr(store.fields, part, _PREFIX + to_pascal(part))
+            part: getattr(store.fields, part, None) or _PREFIX + to_pascal(part)
             for part in ResultRecord.model_fields
         }
         self._outcomes = store.outcomes

@@ -585,7 +585,7 @@ spec:
                                   type: object
                                   x-kubernetes-validations:
                                   - message: name one of counter, histogram and gauge
-                                    rule: '[has(self.counter), has(self.histogram), has(self.gauge)].exists_one(named, named)'
+                                    rule: '[has(self.counter), has(self.histogram), has(self.gauge)].exists_one(it, it)'
                                 description: Your own metrics, by their names in `metrics.custom`.
                                 maxProperties: 8
                                 type: object
@@ -8119,7 +8119,7 @@ spec:
                     description: The time that the canary has served.
                     type: string
                   timeToGo:
-                    description: About how long a verdict will take, at the present weight and rate of tasks.
+                    description: About how long a verdict will take, at the present rate of tasks.
                     type: string
                   verdict:
                     description: What the evidence says so far.
@@ -8553,9 +8553,42 @@ spec:
                         description: The time served when one track's results began to lag the other's.
                         type: number
                     type: object
+                  failedAdvisories:
+                    description: The advisory metrics that have failed at some time in this attempt.
+                    items:
+                      type: string
+                    type: array
                   fixesBrokenStable:
                     description: Stable has had no working pod ever since this attempt began.
                     type: boolean
+                  forecast:
+                    description: When the canary's verdict is expected. It is made anew as evidence grows, and decides nothing.
+                    properties:
+                      basis:
+                        description: The rate of tasks and the baseline that it rests on.
+                        type: string
+                      madeAtSeconds:
+                        description: The time served when it was made.
+                        type: number
+                      madeAtTasks:
+                        description: Both tracks' tasks when it was made.
+                        type: integer
+                      madeFor:
+                        description: A fingerprint of the settings that it was made for.
+                        type: string
+                      verdictAtSeconds:
+                        description: The time served by then. Absent if no verdict is in sight.
+                        type: number
+                      verdictAtTasks:
+                        description: The canary's tasks by the time that the evidence suffices.
+                        type: integer
+                      warned:
+                        description: An Event has said so in this attempt.
+                        type: boolean
+                      warning:
+                        description: That it exceeds `maxDuration`, and what to change.
+                        type: string
+                    type: object
                   isUndo:
                     description: It returns to a former stable revision, and is not the template's.
                     type: boolean

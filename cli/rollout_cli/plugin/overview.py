@@ -12,8 +12,8 @@ from rollout_cli.cluster.api_server import Document
 from rollout_cli.drawing import literal, plain_table
 from rollout_cli.plugin.standing import Standing
 from rollout_cli.report_view import checks_table
-from rollout_cli.reports.page import STATE_WORDS, CheckRow
-from rollout_cli.reports.terminal import STATE_COLOURS
+from rollout_cli.reports.page import CheckRow, state_in_words
+from rollout_cli.reports.terminal import state_colour
 
 _PHASE_COLOURS = {
     "Healthy": "green",
@@ -146,7 +146,7 @@ def _comparison(comparison: Comparison) -> Iterator[RenderableType]:
     for check in verdict.checks:
         table.add_row(
             literal(check.name),
-            Text(STATE_WORDS[check.state], STATE_COLOURS.get(check.state, "dim")),
+            Text(state_in_words(check), state_colour(check)),
             literal(CheckRow(check.name, check.state, check.summary).detail),
         )
     yield table

@@ -4,16 +4,20 @@ import ast
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from rollout_cli.records.fields import RecordError, shown
+from rollout_api.metrics import Definition
+from rollout_cli.records.fields import RecordError, custom_named, shown
 
 DecimalMark = Literal["point", "comma"]
 
 _ABSENT = frozenset(("", "-", "null", "none", "n/a", "na", "\\n"))
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("false", "f", "no", "n"), False
+)
 _SPACED_THOUSANDS = re.compile("[1-9][0-9]{0,2}([ '\u2019\u00a0\u202f][0-9]{3})+([.,][0-9]+)?")
 _MARKS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 _NUMBERS = {
@@ -29,7 +33,10 @@ _TOOL_SEPARATOR = re.compile(r"[,;|\n\u2192]|-?>")
 class Cells:
     """One file's cells. A number is read only if the file leaves it one meaning."""
 
-    def __init__(self, decimal: DecimalMark | None, *, expects_point: bool) -> None:
+    def __init__(
+        self, decimal: DecimalMark | None, custom: Sequence[Definition], *, expects_point: bool
+    ) -> None:
+        self._custom = {own.name: own for own in custom}
         self._decimal = decimal
         self._expects_point = expects_point
         # Values repeat, and the mark never changes once it is known.
@@ -47,6 +54,9 @@ class Cells:
             "output": _output,
             "delivery": lambda text: 1 if (number := count(text)) is None else number,
             "moved": lambda text: _flag(text) or False,
+            "kind": _label,
+            "key": _label,
+            "metrics": _output,
         }
 
     def read(self, field: str, text: str) -> Any:
@@ -54,6 +64,33 @@ class Cells:
             return self.readers[field](text)
         except ValueError as error:
             raise RecordError(f"{field} {shown(text)} {error}") from None
+
+    def metrics(self, values: dict[str, Any], beside: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        """The custom metrics, from the record's `metrics` and from the fields beside it."""
+        nested = values.get("metrics")
+        found: dict[str, Any] = {}
+        for spelled, value in (*beside, *(nested.items() if isinstance(nested, dict) else ())):
+            name = custom_named(spelled, tuple(self._custom))
+            if not name or (measured := self._metric(self._custom[name], value)) is None:
+                continue
+            if found.setdefault(name, measured) != measured:
+                raise RecordError(f"{name} is given twice")
+        return found
+
+    def _metric(self, metric: Definition, value: Any) -> Any:
+        wanted = "true or false" if metric.shape == "Rate" else "a number from 0 to 1e15"
+        number = value
+        try:
+            if isinstance(value, str):
+                word = value.strip().lower()
+                number = _TRUTHS[word] if word in _TRUTHS else self._share(value)
+        except ValueError as error:
+            cause = f"is not {wanted}" if metric.shape == "Rate" else error
+            raise RecordError(f"{metric.name} {shown(value)} {cause}") from None
+        is_amount = isinstance(number, int | float) and 0 <= number <= 1e15
+        if number is None or (is_amount and (metric.shape == "Mean" or number in (0, 1))):
+            return number
+        raise RecordError(f"{metric.name} {shown(value)} is not {wanted}")
 
     def _count(self, text: str) -> float | None:
         if text.isdecimal() and len(text) < 20:
@@ -112,6 +149,12 @@ class Cells:
 @functools.lru_cache(256)
 def _flag(text: str) -> str | None:
     return None if text.strip().lower() in _ABSENT else text.strip()
+
+
+@functools.lru_cache(1024)
+def _label(text: str) -> str | None:
+    """Only which labels are equal matters, so a stray byte is kept as an escape."""
+    return _flag(text.encode(errors="backslashreplace").decode())
 
 
 def _output(text: str) -> Any:

@@ -2,8 +2,9 @@
 
 import csv
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from rollout_api.metrics import Definition
 from rollout_cli.records.cells import Cells, DecimalMark
 from rollout_cli.records.fields import (
     REQUIRED,
@@ -12,6 +13,7 @@ from rollout_cli.records.fields import (
     RecordError,
     field_named,
     fields_named,
+    unknown,
 )
 
 _DELIMITERS = ",;\t|"
@@ -19,15 +21,19 @@ _MOST_TITLE_LINES = 50
 
 
 def records(
-    lines: Iterator[str], position: Position, decimal: DecimalMark | None
+    lines: Iterator[str],
+    position: Position,
+    decimal: DecimalMark | None,
+    custom: Sequence[Definition],
 ) -> Iterator[FileRecord]:
     header, delimiter = _find_header(lines, position)
     fields = fields_named(header)
-    position.ignored = tuple(
-        name.strip() for name in header if name.strip() and not field_named(name)
-    )
-    cells = Cells(decimal, expects_point=delimiter == ",")
+    position.ignored = unknown(header, custom)
+    cells = Cells(decimal, custom, expects_point=delimiter == ",")
     columns = [(field, at, cells.readers[field]) for at, field in enumerate(fields) if field]
+    others = [
+        (header[at], at) for at, field in enumerate(fields) if header[at].strip() and not field
+    ]
     id_column = fields.index("task_id")
     width = max(at for at, name in enumerate(header) if name.strip()) + 1
     validate = FileRecord.__pydantic_validator__.validate_python
@@ -44,6 +50,8 @@ def records(
         except ValueError:
             # Again, the slower way that names the field.
             values = {field: cells.read(field, row[at]) for field, at, _ in columns}
+        if custom:
+            values["metrics"] = cells.metrics(values, ((name, row[at]) for name, at in others))
         yield validate(values)
 
 

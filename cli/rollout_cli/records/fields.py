@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
 
 from agentrollout.contract import Outcome, ResultRecord
+from rollout_api.metrics import Definition
 
 REQUIRED = ("task_id", "outcome")
 _LONGEST_SHOWN = 40
@@ -56,6 +57,22 @@ _FIELDS = {_squeezed(name): name for name in FileRecord.model_fields}
 def field_named(name: str) -> str | None:
     """`Task ID`, `taskId` and `task_id` are one field."""
     return _FIELDS.get(_squeezed(name))
+
+
+@functools.lru_cache(1024)
+def custom_named(name: str, custom: tuple[str, ...]) -> str | None:
+    """`metrics.judge_score` and `Judge Score` are one metric."""
+    if name in custom:
+        return name
+    squeezed = _squeezed(name)
+    spellings = (squeezed, squeezed.removeprefix("metrics"))
+    return next((own for each in spellings for own in custom if _squeezed(own) == each), None)
+
+
+def unknown(names: Iterable[str], custom: Sequence[Definition]) -> tuple[str, ...]:
+    own = tuple(each.name for each in custom)
+    others = (name.strip() for name in names if not field_named(name))
+    return tuple(name for name in others if name and not custom_named(name, own))
 
 
 def fields_named(names: Iterable[str]) -> list[str | None]:

@@ -1,11 +1,12 @@
 """One JSON object a line."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
+from rollout_api.metrics import Definition
 from rollout_cli.records.cells import Cells, DecimalMark
 from rollout_cli.records.fields import (
     REQUIRED,
@@ -14,15 +15,19 @@ from rollout_cli.records.fields import (
     RecordError,
     field_named,
     fields_named,
+    unknown,
 )
 
 _COUNTS = ("input_tokens", "output_tokens")
 
 
 def records(
-    lines: Iterable[str], position: Position, decimal: DecimalMark | None
+    lines: Iterable[str],
+    position: Position,
+    decimal: DecimalMark | None,
+    custom: Sequence[Definition],
 ) -> Iterator[FileRecord]:
-    cells = Cells(decimal, expects_point=True)
+    cells = Cells(decimal, custom, expects_point=True)
     from_json = FileRecord.__pydantic_validator__.validate_json
     spelled_as_ours = None
     for line in lines:
@@ -30,8 +35,11 @@ def records(
             continue
         if spelled_as_ours is None:
             names = list(_parse(line))
-            spelled_as_ours = all(field_named(name) in (name, None) for name in names)
-            position.ignored = tuple(name for name in names if not field_named(name))
+            # A custom metric may be spelled another way on any line, and must not be missed.
+            spelled_as_ours = not custom and all(
+                field_named(name) in (name, None) for name in names
+            )
+            position.ignored = unknown(names, custom)
         try:
             record = from_json(line) if spelled_as_ours else None
         except ValidationError:
@@ -69,4 +77,6 @@ def _tidied(values: dict[str, Any], cells: Cells) -> FileRecord:
         elif field in _COUNTS and isinstance(value, float) and value.is_integer():
             value = int(value)
         fields[field] = value
+    beside = ((name, value) for name, value in values.items() if not field_named(name))
+    fields["metrics"] = cells.metrics(fields, beside) or None
     return FileRecord.model_validate(fields)

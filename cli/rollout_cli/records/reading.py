@@ -5,12 +5,13 @@ import csv
 import io
 import itertools
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from pydantic import ValidationError
 
+from rollout_api.metrics import Definition
 from rollout_cli.errors import InputError
 from rollout_cli.records import csv_rows, json_lines
 from rollout_cli.records.cells import DecimalMark
@@ -24,12 +25,15 @@ _MOST_CONTEXT = 5
 class RecordFile:
     """Yields each task's id and its first record. It may be a pipe, so it is read once."""
 
-    def __init__(self, path: Path, decimal: DecimalMark | None = None) -> None:
+    def __init__(
+        self, path: Path, decimal: DecimalMark | None = None, custom: Sequence[Definition] = ()
+    ) -> None:
         self.path = path
         self.tasks = 0
         self.duplicates = 0
         self.redelivered = 0
         self._decimal = decimal
+        self._custom = custom
         self._position = Position()
 
     @property
@@ -66,7 +70,7 @@ class RecordFile:
         is_json = start[:1] == "{" or start[:2] in ("[", "[{", "[]")
         csv.field_size_limit(MAX_LINE)
         read = json_lines.records if is_json else csv_rows.records
-        return read(itertools.chain([first], lines), self._position, self._decimal)
+        return read(itertools.chain([first], lines), self._position, self._decimal, self._custom)
 
     def _lines(self, text: TextIO) -> Iterator[str]:
         position = self._position

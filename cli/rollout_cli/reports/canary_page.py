@@ -1,8 +1,7 @@
-"""A canary's six checks as a page."""
+"""A canary's checks as a page."""
 
 from collections.abc import Sequence
 
-from rollout_analyzers.estimates import RATES
 from rollout_analyzers.wording import format_value
 from rollout_api.metrics import Metric
 from rollout_api.verdict import Check, Verdict
@@ -33,7 +32,8 @@ def canary_page(title: str, method: str, verdict: Verdict, notes: Sequence[str])
         summary=verdict.summary,
         figures=tuple(figures),
         checks=tuple(
-            CheckRow(check.metric, check.state, check.summary) for check in verdict.checks
+            CheckRow(check.metric, check.state, check.summary, check.advisory)
+            for check in verdict.checks
         ),
         charts=tuple(chart for check in verdict.checks if (chart := _chart(check)).groups),
         notes=tuple(notes),
@@ -43,16 +43,16 @@ def canary_page(title: str, method: str, verdict: Verdict, notes: Sequence[str])
 
 def _chart(check: Check) -> Chart:
     groups = (
-        BarGroup(track, (Bar(value, _label(check.metric, value), track == "canary"),))
+        BarGroup(track, (Bar(value, _label(check, value), track == "canary"),))
         for track, value in (("stable", check.stable), ("canary", check.canary))
         if value is not None
     )
-    is_share = check.metric in (*RATES, Metric.CONTEXT_UTILIZATION)
+    is_share = check.shape != "Mean"
     return Chart(check.metric, tuple(groups), full=1 if is_share else None)
 
 
-def _label(metric: str, value: float) -> str:
+def _label(check: Check, value: float) -> str:
     """A check keeps four digits, so a longer number is not shown as if it were exact."""
-    if metric is Metric.TOKEN_USAGE and value >= 10_000:
+    if check.metric == Metric.TOKEN_USAGE and value >= 10_000:
         return f"{value / 1000:,g}k"
-    return format_value(metric, value)
+    return format_value(check.metric, value, check.shape)

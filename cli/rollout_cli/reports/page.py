@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollout_api.pair_tally import Disagreement
-from rollout_api.verdict import CheckState
+from rollout_api.shadow_verdict import ShadowCheck
+from rollout_api.verdict import Check, CheckState
 
 Conclusion = Literal["promote", "rollback", "inconclusive", "hold"]
 
@@ -29,6 +30,7 @@ class CheckRow:
     name: str
     state: CheckState
     summary: str
+    advisory: bool = False
 
     @property
     def detail(self) -> str:
@@ -74,6 +76,13 @@ class Page:
     """The same for programs."""
     disagreements: tuple[Disagreement, ...] = ()
     has_control: bool = False
+
+
+AnyCheck = Check | ShadowCheck | CheckRow
+
+
+def state_in_words(check: AnyCheck) -> str:
+    return STATE_WORDS[check.state] + (" (advisory)" if check.advisory else "")
 
 
 def counts(kind: Disagreement) -> tuple[str, str]:

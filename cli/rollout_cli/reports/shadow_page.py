@@ -39,7 +39,7 @@ def shadow_page(
         verdict=conclusion,
         summary=verdict.summary,
         figures=tuple(_figures(report)),
-        checks=tuple(CheckRow(check.name, check.state, check.summary) for check in verdict.checks),
+        checks=tuple(CheckRow(c.name, c.state, c.summary, c.advisory) for c in verdict.checks),
         charts=tuple(_charts(report)),
         notes=all_notes,
         document=document | {"notes": all_notes},

@@ -8,10 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from rollout_cli.drawing import literal, rendered
-from rollout_cli.reports.page import STATE_WORDS, Page, counts
+from rollout_cli.reports.page import AnyCheck, Page, counts, state_in_words
 
 STATE_COLOURS = {"Passed": "green", "Failed": "red", "Open": "yellow", "MissingOnCanary": "yellow"}
 _VERDICT_COLOURS = {"promote": "green", "rollback": "red"}
+
+
+def state_colour(check: AnyCheck) -> str:
+    """Red is for what rolls back."""
+    is_advice = check.advisory and check.state == "Failed"
+    return "yellow" if is_advice else STATE_COLOURS.get(check.state, "dim")
 
 
 def as_table(page: Page) -> str:
@@ -36,7 +42,7 @@ def _parts(page: Page) -> Iterator[RenderableType]:
     if page.checks:
         checks = _table("Check", "State", "Evidence")
         for check in page.checks:
-            state = literal(STATE_WORDS[check.state], STATE_COLOURS.get(check.state, "dim"))
+            state = literal(state_in_words(check), state_colour(check))
             checks.add_row(literal(check.name), state, literal(check.detail))
         yield from ("", checks)
     if page.disagreements:

@@ -3,7 +3,7 @@
 import jinja2
 
 from rollout_cli.escaping import printable
-from rollout_cli.reports.page import STATE_WORDS, Bar, Chart, Page, counts
+from rollout_cli.reports.page import Bar, Chart, Page, counts, state_in_words
 
 
 def as_html(page: Page) -> str:
@@ -17,7 +17,7 @@ def as_html(page: Page) -> str:
         keep_trailing_newline=True,
     )
     html = environment.get_template("page.html").render(
-        page=page, state_words=STATE_WORDS, counts=counts, length=_length
+        page=page, state_in_words=state_in_words, counts=counts, length=_length
     )
     # ASCII is the same page whatever encoding a shell redirects it in.
     return html.encode("ascii", "xmlcharrefreplace").decode()

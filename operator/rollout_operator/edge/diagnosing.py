@@ -2,13 +2,16 @@
 
 import asyncio
 import base64
+import contextlib
 from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
 from agentrollout.contract import ResultRecord
+from rollout_analyzers.samples import SampleBuilder
 from rollout_api.connections import ConfigurationError
-from rollout_api.metrics import Metric
+from rollout_api.evidence import Sample
+from rollout_api.metrics import SHAPES, Definition
 from rollout_api.series import PrometheusSource
 from rollout_api.status import Finding
 from rollout_backends import prometheus
@@ -16,11 +19,13 @@ from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lanes
 from rollout_backends.probing import router_pulls
+from rollout_backends.stream_reading import read_stream
 from rollout_operator.edge.passes import Pass
 from rollout_operator.planning.stable import USE_THE_LANE
 from rollout_operator.planning.world import World
 
 _RECENT = timedelta(minutes=10)
+_RECENT_MESSAGES = 2000
 
 
 def _passed(check: str, message: str) -> Finding:
@@ -129,16 +134,44 @@ async def _records(this: Pass, jetstream: JetStream, world: World) -> list[Findi
                 "results", f"Stable's last result record is malformed: {where}: {first['msg']}."
             )
         ]
-    return [_passed("results", "Stable's last result record is valid.")]
+    findings = [_passed("results", "Stable's last result record is valid.")]
+    if custom := this.spec.canary.analysis.metrics.custom_definitions():
+        sample, start = SampleBuilder(custom=custom), found["message"]["seq"] - _RECENT_MESSAGES
+        reading = read_stream(jetstream, names.results_stream, max(0, start), subject)
+        async with contextlib.aclosing(reading) as messages:
+            async for each in messages:
+                with contextlib.suppress(ValidationError):
+                    sample.add(ResultRecord.model_validate_json(each.data))
+        recent = sample.build()
+        where = f"in its last {recent.tasks:,} records"
+        findings += [_reported("results", own, recent, where) for own in custom]
+    return findings
+
+
+def _reported(check: str, metric: Definition, stable: Sample, where: str) -> Finding:
+    if count := stable.of(metric.name).count:
+        return _passed(check, f"{metric.name}: {count:,.0f} observations on stable {where}.")
+    if metric.name in SHAPES:
+        return _unknown(
+            check, f"{metric.name} is not reported by stable, so it will not be judged."
+        )
+    value = "true or false" if metric.shape == "Rate" else "a number"
+    return _failed(
+        check,
+        f"The custom metric {metric.name} is not reported by stable {where}, so it will not be "
+        f"judged. Check that the agent reports {value} under that name, or that "
+        "prometheus.series.custom names its series.",
+    )
 
 
 async def _queries(this: Pass, source: PrometheusSource, now: datetime) -> list[Finding]:
     assert this.status.stable
     names, revision = this.owner.names, this.status.stable.revision
     connection = this.connections.prometheus_for(source.connection, names.namespace)
+    limits = this.spec.canary.analysis.metrics
     candidate = this.status.candidate.revision if this.status.candidate else revision
     scope, end = (
-        prometheus.Scope(names.namespace, names.rollout, revision, candidate),
+        prometheus.Scope(names.namespace, names.rollout, revision, candidate, limits),
         now - connection.delay,
     )
     needs_counts = this.spec.canary.analysis.method == "Sequential"
@@ -148,10 +181,7 @@ async def _queries(this: Pass, source: PrometheusSource, now: datetime) -> list[
     if not stage.stable.tasks:
         return [_unknown("query", "Stable's series exist, and show no task in ten minutes.")]
     return [
-        _passed("query", f"{metric}: {count:,.0f} observations on stable in ten minutes.")
-        if (count := stage.stable.of(metric).count)
-        else _unknown("query", f"{metric} is not reported by stable, so it will not be judged.")
-        for metric in Metric
+        _reported("query", each, stage.stable, "in ten minutes") for each in limits.definitions()
     ]
 
 

@@ -29,7 +29,11 @@ async def with_look(this: Pass, world: World, now: datetime) -> World:
         return world
 
     scope = prometheus.Scope(
-        names.namespace, names.rollout, status.stable.revision, status.candidate.revision
+        names.namespace,
+        names.rollout,
+        status.stable.revision,
+        status.candidate.revision,
+        analysis.metrics,
     )
     if analysis.prometheus and connection:
         queries = prometheus.queries(connection, analysis.prometheus, scope)
@@ -73,12 +77,13 @@ async def _look(
         scope.canary_revision,
         period.sequence,
         end,
+        scope.limits.custom_definitions(),
     )
     reading = await this.memory.results[1].read(window, with_records=connection is None)
     end = max(period.read_until, to_milliseconds(reading.end))
     reported, analysis = reading.reported, this.spec.canary.analysis
     if connection and analysis.prometheus:
-        reported = await prometheus.read_increase(
+        reported += await prometheus.read_increase(
             connection,
             analysis.prometheus,
             scope,

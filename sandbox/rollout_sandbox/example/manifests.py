@@ -53,7 +53,7 @@ def rollout(model: str = "terse") -> dict[str, Any]:
                 "weights": [10, 25],
                 "stepDuration": "30s",
                 "minDuration": "20s",
-                "analysis": {"interval": "2s", "prometheus": {}},
+                "analysis": {"interval": "2s", "burst": "1s", "prometheus": {}},
             },
         },
     }
