@@ -4,7 +4,7 @@ UV ?= .tools/uv
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: bench demo sandbox test lint generate format setup
+.PHONY: bench bench-verdicts demo sandbox test lint generate format setup
 
 demo: setup
 	@$(BIN)/agentrollout demo
@@ -20,6 +20,11 @@ bench: setup
 	$(BIN)/python benchmarks/router.py
 	$(BIN)/python benchmarks/pairs.py
 	$(BIN)/python benchmarks/plugin.py
+
+# RUNS=dir also resamples the records there. With ARGS (try --help), the manual's plot is left alone.
+bench-verdicts: setup
+	@$(BIN)/python -m benchmarks.verdicts $(if $(RUNS),--recorded "$(RUNS)") \
+		$(or $(ARGS),--plot docs/images/verdicts.svg)
 
 lint: setup
 	$(BIN)/ruff check

@@ -131,7 +131,9 @@ class _Run:
     def _look(self, end: float) -> None:
         is_warm = self.counting or self._is_warm()
         reading = self.fleet.read_until(end)
-        stage, routed = self._stage(reading), reading.routed
+        is_broken_down = is_warm and not self.is_threshold
+        stage = self._stage(reading) if is_broken_down else reading.results.totals()
+        routed = reading.routed
         self.tasks += stage.canary.tasks
         if is_warm:
             self._count(stage, routed)

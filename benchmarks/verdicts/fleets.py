@@ -32,37 +32,47 @@ class Results:
     def part(self, start: int, end: int) -> "Results":
         return Results(*(column[start:end] for column in vars(self).values()))
 
-    def sums(self) -> Floats:
+    def totals(self) -> Stage:
+        """Without the breakdowns."""
+        stable, canary = (_sample(self.values[on]) for on in (~self.on_canary, self.on_canary))
+        return Stage(stable=stable, canary=canary)
+
+    def _cells(self) -> Floats:
         """By result and metric, a `Cell`: stable's count, total and squares, then the canary's."""
-        values = np.nan_to_num(self.values)
-        own = np.stack([~np.isnan(self.values), values, values * values * _IS_MEAN], axis=2)
-        on_canary = self.on_canary[:, None, None]
+        own, on_canary = np.stack(_terms(self.values), axis=2), self.on_canary[:, None, None]
         return np.concatenate([own * ~on_canary, own * on_canary], axis=2)
 
     def stage(self, seconds: Floats, time_level: int = 0, *, labelled: bool = True) -> Stage:
         """What StageBuilder makes. `time_level` spares making cells only to pool them."""
         if not len(self.shows):
             return Stage()
-        sums = self.sums()
-        totals, canary_tasks = sums.sum(axis=0).tolist(), int(self.on_canary.sum())
+        sums, totals = self._cells(), self.totals()
         return Stage(
-            stable=_sample(len(sums) - canary_tasks, [cell[:3] for cell in totals]),
-            canary=_sample(canary_tasks, [cell[3:] for cell in totals]),
+            stable=totals.stable,
+            canary=totals.canary,
             by_time=_breakdown(seconds.astype(int) >> time_level, sums, _BROKEN_DOWN, time_level),
             by_key=_breakdown(self.key, sums, _BROKEN_DOWN) if labelled else None,
             by_kind=_breakdown(self.kind, sums, _MEANS) if labelled else None,
         )
 
 
-def _sample(tasks: int, cells: list[list[float]]) -> Sample:
+def _terms(values: Floats) -> tuple[Flags, Floats, Floats]:
+    """What each value adds to a count, a total and a sum of squares."""
+    is_known = ~np.isnan(values)
+    known = np.where(is_known, values, 0)
+    return is_known, known, known * known * _IS_MEAN
+
+
+def _sample(values: Floats) -> Sample:
+    columns = (term.sum(axis=0).tolist() for term in _terms(values))
     sums: dict[str, Sums] = {
         metric: Sums(count=count, total=total, squares=squares)
-        for metric, (count, total, squares) in zip(METRICS, cells, strict=True)
+        for metric, count, total, squares in zip(METRICS, *columns, strict=True)
         if count
     }
     tokens = sums.get(Metric.TOKEN_USAGE)
     parts = {"input": int(tokens.count)} if tokens else None
-    return Sample(tasks=tasks, sums=sums, token_parts=parts)
+    return Sample(tasks=len(values), sums=sums, token_parts=parts)
 
 
 def _breakdown(
@@ -134,9 +144,11 @@ class Fleet:
             return
         unread = self._tasks.shows.max(axis=1) > self.now
         self._tasks, on_canary = self._tasks.where(unread), self._on_canary[unread]
+        later = []
         while end >= self._stream.begins(self._batches):
-            self._tasks = self._tasks.followed_by(self._stream.batch(self._batches))
+            later.append(self._stream.batch(self._batches))
             self._batches += 1
+        self._tasks = self._tasks.followed_by(later)
         self._on_canary = np.pad(on_canary, (0, len(self._tasks.arrives) - len(on_canary)))
         self._route()
 

@@ -43,9 +43,11 @@ class Tasks:
     def where(self, rows: Flags) -> "Tasks":
         return Tasks(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def followed_by(self, later: "Tasks") -> "Tasks":
+    def followed_by(self, later: Sequence["Tasks"]) -> "Tasks":
         names = (field.name for field in fields(self))
-        return Tasks(*(np.concatenate([getattr(self, n), getattr(later, n)]) for n in names))
+        return Tasks(
+            *(np.concatenate([getattr(part, n) for part in (self, *later)]) for n in names)
+        )
 
 
 @dataclass(frozen=True)
