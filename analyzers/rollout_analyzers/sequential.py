@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from rollout_analyzers import forecast
 from rollout_analyzers.clustering import with_clustering
 from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.estimates import Estimate
@@ -52,12 +51,9 @@ def judge(
     *,
     concurrent: bool = True,
     burst: timedelta = _BURST,
+    tasks_to_go: int | None = None,
 ) -> Verdict:
-    """`cleared` holds the guards that this revision's shadow ruled out."""
-
-    def is_decided(future: Sequence[Stage]) -> bool:
-        return _is_decided(examine(future, limits, WAIVER_AFTER, cleared, concurrent, burst))
-
+    """`cleared` holds the guards that the shadow ruled out. `tasks_to_go` is only shown."""
     findings = examine(stages, limits, served, cleared, concurrent, burst)
     harm = worst_harm(findings)
     return build_verdict(
@@ -65,7 +61,7 @@ def judge(
         roll_back=any_failed(findings),
         may_raise_weight=harm < HARM_HINTED,
         harm_suspected=harm >= HARM_SUSPECTED,
-        tasks_to_go=None if _is_decided(findings) else forecast.tasks_to_go(stages, is_decided),
+        tasks_to_go=None if _is_decided(findings) else tasks_to_go,
         left_out=sum(stage.canary.tasks for stage in stages) - task_counts(findings)[0],
     )
 
@@ -78,7 +74,7 @@ def examine(
     concurrent: bool = True,
     burst: timedelta = _BURST,
 ) -> list[Finding]:
-    """Each metric's state and exact evidence, without the wording and the forecast."""
+    """Each metric's state and exact evidence, without the wording."""
     stages = without_outages(stages)
     comparisons = [
         replace(c, estimate=with_clustering(c.estimate, stages, burst))
@@ -151,7 +147,10 @@ def _covers(cleared: ClearedGuard, comparison: Comparison) -> bool:
     """Whether it is this metric's guard, and the guard has not been tightened since."""
     if cleared.metric != comparison.metric:
         return False
-    guard = comparison.limits.guard
+    guard, shape = comparison.limits.guard, comparison.estimate.definition.shape
+    # A metric of the user's own may since have been given another type, or the other direction.
+    if cleared.shape not in (None, shape) or (guard < 1) != (cleared.guard < 1):
+        return False
     return guard <= cleared.guard if comparison.limits.is_floor else guard >= cleared.guard
 
 

@@ -6,7 +6,11 @@ The baseline of a pair is the control's result where there is one, and otherwise
 from pydantic import Field
 
 from rollout_api.evidence import Stage, Sums
+from rollout_api.metrics import Shape
 from rollout_api.model import Stored
+
+Counts = tuple[int, ...]
+"""A Table in little room: neither, gained, lost and both."""
 
 
 class Table(Stored):
@@ -47,6 +51,24 @@ class Cost(Stored):
     alike: Ratios = Ratios()
     """Both sides had the same other outcome."""
     different: Ratios = Ratios()
+
+
+class CustomSums(Stored):
+    """A metric of the user's own, on pairs where both sides report it."""
+
+    shape: Shape
+    baseline: Sums = Sums()
+    shadow: Sums = Sums()
+
+
+class Strata(Stored):
+    """Pairs by metric, then by cell. For a mean, what holds for a side is that it is the larger."""
+
+    level: int = 3
+    """A block holds two to this power of positions."""
+    blocks: dict[str, dict[int, Counts]] = Field(default_factory=dict)
+    keys: dict[str, dict[int, Counts]] = Field(default_factory=dict)
+    """Those with a sticky key, by a hash of it."""
 
 
 class Disagreement(Stored):
@@ -94,6 +116,8 @@ class PairTally(Stored):
     """Completed with no invalid output: production, and the control."""
     arms: Stage = Stage()
     """The control as `stable` and the shadow as `canary`, for the guards that carry over."""
+    custom: dict[str, CustomSums] = Field(default_factory=dict)
+    strata: Strata = Strata()
     kinds: tuple[FollowedKind, ...] = ()
     kinds_overflowed: bool = False
 

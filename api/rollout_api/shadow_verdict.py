@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rollout_api.metrics import Shape
 from rollout_api.model import Stored
 from rollout_api.verdict import CheckState
 
@@ -13,6 +14,8 @@ class ShadowCheck(Stored):
     """`NotReported` is skipped. `MissingOnCanary`, which the baseline reports, blocks a pass."""
     summary: str
     """The numbers and the limit, in words."""
+    advisory: bool = False
+    """It is only shown, and has no part in the decision."""
 
 
 class ClearedGuard(Stored):
@@ -20,6 +23,8 @@ class ClearedGuard(Stored):
     """One of the canary's metrics."""
     guard: float
     """The guard that was ruled out."""
+    shape: Shape | None = None
+    """What kind of metric it was then."""
 
 
 class ShadowVerdict(Stored):

@@ -60,6 +60,7 @@ class SimulatedFeed:
                 answers["shadow"],
                 answers.get("control"),
                 replayed=index < self._replayed,
+                position=index,
             )
         if done > self._judged:
             self._judged, self._tally = done, self._pairing.tally()

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.shadow.output_schema import compile_schema
+from rollout_api.metrics import Definition
 from rollout_api.shadow import ShadowRules
 
 Tools = tuple[str, ...]
@@ -30,6 +32,7 @@ class Answer:
     input_tokens: int | None = None
     output_tokens: int | None = None
     metrics: dict[str, bool | float | None] | None = None
+    key: str | None = None
 
     @property
     def label(self) -> str:
@@ -40,7 +43,8 @@ UNANSWERED = Answer("errored", answered=False)
 
 
 class Digester:
-    def __init__(self, rules: ShadowRules) -> None:
+    def __init__(self, rules: ShadowRules, custom: Sequence[Definition]) -> None:
+        self._custom = custom
         self._align_by = rules.align_by
         self._budget = rules.task_token_budget
         self._read_only = frozenset(rules.read_only_tools)
@@ -66,7 +70,17 @@ class Digester:
             record.context_used,
             record.input_tokens,
             record.output_tokens,
+            self._own_metrics(record.metrics) if record.metrics else None,
+            record.key,
         )
+
+    def _own_metrics(self, given: dict[str, bool | float | None]) -> dict[str, bool | float | None]:
+        return {
+            own.name: value
+            for own in self._custom
+            if (value := given.get(own.name)) is not None
+            and (own.shape == "Mean" or value in (0, 1))
+        }
 
     def _calls(self, record: ResultRecord) -> Tools | None:
         if self._align_by == "WritingTools" and record.writing_tools is not None:

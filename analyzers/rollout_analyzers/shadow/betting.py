@@ -47,6 +47,22 @@ def log_above(table: Table, multiple: float, less: float = 0) -> float:
     )
 
 
+def log_past(table: Table, limit: float, *, is_floor: bool) -> float:
+    """The evidence that the other's rate is on the wrong side of this multiple."""
+    return log_below(table, limit) if is_floor else log_above(table, limit)
+
+
+def log_inside(table: Table, guard: float, *, is_floor: bool) -> float:
+    """The evidence that the other's rate is on the right side of this multiple."""
+    if is_floor:
+        return log_above(table, guard)
+    # The best share for equal rates of rare events that the two sides have on different tasks.
+    best = (guard - 1) / (2 * guard)
+    # The larger ones win sooner where the input causes the events, so that both sides have them.
+    bets = ((0.8, 0.85 * best), (0.12, 1.8 * best), (0.08, 0.85))
+    return log_wealth(scored(table, lambda before, after: guard * before - after), bets)
+
+
 def reaches(table: Table, multiple: float) -> bool:
     """Whether the other's rate so far is this multiple of the baseline's, rounding aside."""
     return table.after >= multiple * table.before * (1 - 1e-12)

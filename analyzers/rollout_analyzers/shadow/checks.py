@@ -4,7 +4,9 @@ import math
 from collections.abc import Container
 
 from rollout_analyzers.omissions import is_omitted
+from rollout_analyzers.sequential import HARM_SUSPECTED
 from rollout_analyzers.wording import format_count, format_multiple, format_value
+from rollout_api.evidence import Sums
 from rollout_api.metrics import Limits, Metric
 from rollout_api.pair_tally import PairTally, Table
 from rollout_api.shadow_verdict import ShadowCheck
@@ -28,6 +30,13 @@ def weighed(name: str, text: str, *, failed: bool, passed: bool, doubt: str) -> 
     if failed or passed:
         return check(name, "Failed" if failed else "Passed", text)
     return check(name, "Open", f"{text}, {doubt}")
+
+
+def watched(name: str, text: str, harm: float, shown: float, *, is_past: bool) -> ShadowCheck:
+    """Only looks for harm. Ruling it out may take far more tasks, and can be left to the canary."""
+    if harm < HARM_SUSPECTED:
+        return check(name, "Passed", f"{text}, which chance explains" if is_past else text)
+    return weighed(name, text, failed=harm >= shown, passed=False, doubt=UNPROVEN)
 
 
 def doubt_about(limits: Limits, within: bool) -> str:
@@ -81,6 +90,12 @@ def moves(tally: PairTally, source: Container[str], target: Container[str]) -> i
     """Pairs with one of these outcomes on the baseline, and one of those on the shadow."""
     rows = (row for outcome, row in tally.outcomes.items() if outcome in source)
     return sum(count for row in rows for outcome, count in row.items() if outcome in target)
+
+
+def completions(tally: PairTally) -> tuple[Sums, Sums]:
+    """The baseline's, and the shadow's."""
+    table = outcome_table(tally, COMPLETED)
+    return Sums(count=table.pairs, total=table.before), Sums(count=table.pairs, total=table.after)
 
 
 def outcome_table(tally: PairTally, outcomes: Container[str]) -> Table:

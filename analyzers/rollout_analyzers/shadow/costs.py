@@ -13,16 +13,16 @@ from rollout_analyzers.estimates import Estimate, mean
 from rollout_analyzers.evalues import SHOWN, log_harm, log_weighted_mean
 from rollout_analyzers.shadow.betting import Scores, log_wealth
 from rollout_analyzers.shadow.checks import (
-    COMPLETED,
     HARM_SHOWN,
     baseline_name,
     check,
+    completions,
     doubt_about,
-    outcome_table,
     unreported,
     weighed,
 )
 from rollout_analyzers.shadow.ratios import counted, median, merged
+from rollout_analyzers.shadow.strata import design_effect
 from rollout_analyzers.wording import format_count, format_multiple, format_value
 from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.metrics import Limits, Metric, MetricLimits
@@ -52,11 +52,12 @@ def cost(tally: PairTally, metric: Metric, limits: Limits, drift: float = 1) -> 
         "" if is_sound else " that both completed"
     )
     typical = f"median {median(ratios):.2f}x where outcomes agree"
+    clustering = design_effect(tally, metric)
     return weighed(
         metric,
         f"{_means(tally, metric, whole)} over {tasks}, {typical} ({limit})",
-        failed=harm >= HARM_SHOWN,
-        passed=within and safety >= SHOWN,
+        failed=harm >= HARM_SHOWN * clustering,
+        passed=within and safety >= SHOWN * clustering,
         doubt=doubt_about(limits, within),
     )
 
@@ -121,9 +122,7 @@ def _groups(tally: PairTally, metric: Metric) -> Cost:
 
 
 def _basis(tally: PairTally) -> Basis:
-    table = outcome_table(tally, COMPLETED)
-    before, after = (Sums(count=table.pairs, total=n) for n in (table.before, table.after))
-    return basis_of_costs(_estimate(Metric.COMPLETION_RATE, before, after))
+    return basis_of_costs(_estimate(Metric.COMPLETION_RATE, *completions(tally)))
 
 
 def _estimate(metric: Metric, baseline: Sums, shadow: Sums) -> Estimate:

@@ -9,7 +9,6 @@ from rollout_analyzers.shadow.checks import (
     ERRORS,
     FAILURES,
     HARM_SHOWN,
-    UNPROVEN,
     baseline_name,
     check,
     doubt_about,
@@ -17,15 +16,16 @@ from rollout_analyzers.shadow.checks import (
     outcome_table,
     rates,
     unreported,
+    watched,
     weighed,
 )
 from rollout_analyzers.shadow.pairing import VALIDITY
+from rollout_analyzers.shadow.strata import design_effect
 from rollout_analyzers.wording import format_count, format_multiple
-from rollout_api.metrics import Limits
+from rollout_api.metrics import Limits, Metric
 from rollout_api.pair_tally import PairTally, Table
 from rollout_api.shadow_verdict import ShadowCheck
 
-_ERRORS_SUSPECTED = math.log(5)
 # Mostly all in, so that seven breaks and no repair are enough: chance does that once in 128 times.
 _VALIDITY_BETS = ((0.8, 1.0), (0.08, 0.6), (0.07, 0.3), (0.05, 0.1))
 # An excess of breaks over repairs that chance explains, in standard deviations.
@@ -37,23 +37,22 @@ _SLIGHT = 0.2
 def success(tally: PairTally, limits: Limits) -> ShadowCheck:
     table = outcome_table(tally, COMPLETED)
     within = reaches(table, limits.tolerance)
+    clustering = design_effect(tally, Metric.COMPLETION_RATE)
     return weighed(
         "success",
         _against_limit(table, tally, limits),
-        failed=log_below(table, limits.tolerance) >= HARM_SHOWN,
-        passed=within and log_above(table, limits.guard) >= SHOWN,
+        failed=log_below(table, limits.tolerance) >= HARM_SHOWN * clustering,
+        passed=within and log_above(table, limits.guard) >= SHOWN * clustering,
         doubt=doubt_about(limits, within),
     )
 
 
 def errors(tally: PairTally, limits: Limits) -> ShadowCheck:
-    """Only looks for a rise. Ruling one out takes far more tasks, and is left to the canary."""
     table = outcome_table(tally, ERRORS)
-    harm, text = log_above(table, limits.tolerance), _against_limit(table, tally, limits)
-    if harm < _ERRORS_SUSPECTED:
-        is_past = table.after > limits.tolerance * table.before
-        return check("errors", "Passed", f"{text}, which chance explains" if is_past else text)
-    return weighed("errors", text, failed=harm >= HARM_SHOWN, passed=False, doubt=UNPROVEN)
+    harm = log_above(table, limits.tolerance) / design_effect(tally, Metric.ERROR_RATE)
+    is_past = table.after > limits.tolerance * table.before
+    text = _against_limit(table, tally, limits)
+    return watched("errors", text, harm, HARM_SHOWN, is_past=is_past)
 
 
 def new_failures(tally: PairTally, most: int) -> ShadowCheck:

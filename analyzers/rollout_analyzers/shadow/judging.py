@@ -8,9 +8,11 @@ from rollout_analyzers.findings import all_passed
 from rollout_analyzers.shadow import behaviour, costs, failures
 from rollout_analyzers.shadow.behaviour import ALIGNMENT, LIKENESS
 from rollout_analyzers.shadow.checks import omitted
-from rollout_analyzers.shadow.pairing import VALIDITY
+from rollout_analyzers.shadow.custom import custom_checks
+from rollout_analyzers.shadow.guards import examine_guards
+from rollout_analyzers.shadow.pairing import VALIDITY, custom_name
 from rollout_analyzers.wording import format_count, format_list
-from rollout_api.metrics import Metric, MetricLimits
+from rollout_api.metrics import Limits, Metric, MetricLimits
 from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import ShadowRules
 from rollout_api.shadow_verdict import ClearedGuard, ShadowCheck, ShadowVerdict
@@ -25,6 +27,12 @@ _HARMS = {
     Metric.TASK_DURATION: "Slower",
     Metric.TOKEN_USAGE: "Costlier",
 }
+_METRIC_BEHIND = {
+    "success": Metric.COMPLETION_RATE,
+    "newFailures": Metric.COMPLETION_RATE,
+    "errors": Metric.ERROR_RATE,
+    **{metric: metric for metric in Metric},
+}
 
 
 def judge(
@@ -35,13 +43,17 @@ def judge(
         summary = "no pairs yet"
         return ShadowVerdict(decision="Open", reason="NoPairs", summary=summary, checks=(), pairs=0)
     checks = _checks(tally, rules, limits, concurrent)
-    decision, reason, summary = _decide(checks)
+    decision, reason, summary = _decide([check for check in checks if not check.advisory], limits)
+    summary += "".join(f"; {c.summary}" for c in checks if c.advisory and c.state == "Failed")
     if rules.method == "Threshold" and decision in ("Pass", "Changed"):
         summary += costs.unjudged_tokens(tally)
     missing = {check.name for check in checks if check.state == "MissingOnCanary"}
+    # What holds up the shadow is still in doubt, even if no pair has been counted for it yet.
+    in_doubt = any(c.state in ("Open", "MissingOnCanary") and not c.advisory for c in checks)
     aligned = behaviour.alignment_table(tally)
     carries = tally.controlled and decision not in ("Rollback", "Unlike")
-    findings = sequential.examine([tally.arms], limits, sequential.WAIVER_AFTER) if carries else []
+    findings = examine_guards(tally, limits) if carries else []
+    passed = (f.comparison.estimate.definition for f in findings if f.state == "Passed")
     return ShadowVerdict(
         decision=decision,
         reason=reason,
@@ -55,11 +67,11 @@ def judge(
         control_new_failures=tally.control_changes.lost if tally.likeness.pairs else None,
         control_fixes=tally.control_changes.gained if tally.likeness.pairs else None,
         cleared=tuple(
-            ClearedGuard(metric=finding.comparison.metric, guard=finding.comparison.limits.guard)
-            for finding in findings
-            if finding.state == "Passed" and finding.comparison.metric not in missing
+            ClearedGuard(metric=metric.name, guard=metric.limits.guard, shape=metric.shape)
+            for metric in passed
+            if missing.isdisjoint((metric.name, custom_name(metric.name)))
         ),
-        clears_all=bool(findings) and all_passed(findings) and not missing,
+        clears_all=bool(findings) and all_passed(findings) and not in_doubt,
     )
 
 
@@ -81,24 +93,37 @@ def _checks(
             failures.validity(tally, allow_chance=True, has_schema=has_schema),
             costs.cost(tally, Metric.TASK_DURATION, limits.task_duration, drift),
             costs.cost(tally, Metric.TOKEN_USAGE, limits.token_usage),
+            *custom_checks(tally, limits),
         ]
     # Harm on the tasks that do have a measurement stands. Some have no check of their own.
     by_name = {check.name: check for check in checks}
-    for name in (VALIDITY, Metric.TASK_DURATION, Metric.TOKEN_USAGE, Metric.CONTEXT_UTILIZATION):
+    own = {custom_name(metric): its for metric, its in limits.custom.items()}
+    measured = (VALIDITY, Metric.TASK_DURATION, Metric.TOKEN_USAGE, Metric.CONTEXT_UTILIZATION)
+    for name in (*measured, *(name for name in own if name in by_name)):
         has_failed = name in by_name and by_name[name].state == "Failed"
         if not has_failed and (absent := omitted(name, tally)):
             by_name[name] = absent
-    checks = list(by_name.values())
+    behind = {name: limits.of(metric) for name, metric in _METRIC_BEHIND.items()} | own
+    checks = [c for name, found in by_name.items() if (c := _overridden(found, behind.get(name)))]
     checks.append(behaviour.alignment(tally, rules))
     if tally.likeness.pairs:
         checks.append(behaviour.likeness(tally))
     return checks
 
 
-def _decide(checks: Sequence[ShadowCheck]) -> tuple[_Decision, str, str]:
+def _overridden(check: ShadowCheck, limits: Limits | None) -> ShadowCheck | None:
+    if limits and limits.disabled:
+        return None
+    if limits and limits.advisory:
+        return check.model_copy(update={"advisory": True, "summary": f"advisory: {check.summary}"})
+    return check
+
+
+def _decide(checks: Sequence[ShadowCheck], limits: MetricLimits) -> tuple[_Decision, str, str]:
     failed = {check.name: check.summary for check in checks if check.state == "Failed"}
-    if harms := [name for name in _HARMS if name in failed]:
-        return "Rollback", _HARMS[harms[0]], "; ".join(failed[name] for name in harms)
+    reasons = _HARMS | {custom_name(m): m[0].upper() + m[1:] for m in sorted(limits.custom)}
+    if harms := [name for name in reasons if name in failed]:
+        return "Rollback", reasons[harms[0]], "; ".join(failed[name] for name in harms)
     if LIKENESS in failed:
         return "Unlike", "IsolationUnlikeProduction", failed[LIKENESS]
     if missing := [check.summary for check in checks if check.state == "MissingOnCanary"]:

@@ -1,31 +1,46 @@
 """Adding pairs of answers to a tally."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
-from rollout_analyzers.samples import SampleBuilder
+from rollout_analyzers.samples import SampleBuilder, SumsBuilder
 from rollout_analyzers.shadow.answers import Answer, Digester
 from rollout_analyzers.shadow.disagreements import Disagreements
 from rollout_analyzers.shadow.ratios import RatiosBuilder
+from rollout_analyzers.shadow.strata import StrataBuilder
 from rollout_api.evidence import Stage
-from rollout_api.metrics import Metric
-from rollout_api.pair_tally import Cost, PairTally, Table
+from rollout_api.metrics import Definition, Metric
+from rollout_api.pair_tally import Cost, CustomSums, PairTally, Table
 from rollout_api.shadow import ShadowRules
 
 TOOLS = "tools"
 CONTROL_TOOLS = "controlTools"
 VALIDITY = "outputValidity"
+# In the strata. Errors, less those of both sides that production did not have: no input did that.
+OWN_ERRORS = "ownErrors"
+# Production's errors, and the control's.
+CONTROL_ERRORS = "controlErrors"
+_COMPLETION, _ERRORS, _ESCALATION, _DURATION, _TOKENS = (metric.value for metric in [*Metric][:5])
 
 # A Table while it is being filled. Pairs come by the million, so it is indexed and not called.
 _Cells = list[list[int]]
 
 
+def custom_name(metric: str) -> str:
+    """In a tally and in checks, where the user's `success` must not be taken for ours."""
+    return f"custom.{metric}"
+
+
 class Pairing:
     """Adds each task once: the caller sees to that. Resuming from a tally loses nothing."""
 
-    def __init__(self, rules: ShadowRules, tally: PairTally | None = None) -> None:
+    def __init__(
+        self, rules: ShadowRules, tally: PairTally | None = None, custom: Sequence[Definition] = ()
+    ) -> None:
+        """A metric in `custom` that is new to the tally, or of another type, starts afresh."""
         start = tally or PairTally()
-        self.answer = Digester(rules).answer
+        self.answer = Digester(rules, custom).answer
         self._uses_control = rules.has_control
         self._controlled = start.controlled
         self._outcomes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
@@ -50,6 +65,17 @@ class Pairing:
         self._control_arm = SampleBuilder(start.arms.stable)
         self._shadow_arm = SampleBuilder(start.arms.canary)
         self._disagreements = Disagreements(start.kinds, start.kinds_overflowed)
+        self._custom: list[tuple[Definition, SumsBuilder, SumsBuilder]] = []
+        dropped = set(map(custom_name, start.custom))
+        for own in custom:
+            name, sums = custom_name(own.name), start.custom.get(own.name)
+            if sums and sums.shape == own.shape:
+                dropped.remove(name)
+                self._reported[name] = _cells(start.reported[name])
+            else:
+                sums, self._reported[name] = CustomSums(shape=own.shape), _cells(Table())
+            self._custom.append((own, SumsBuilder(sums.baseline), SumsBuilder(sums.shadow)))
+        self._strata = StrataBuilder(start.strata, dropped)
 
     def add(
         self,
@@ -59,8 +85,12 @@ class Pairing:
         control: Answer | None,
         *,
         replayed: bool = False,
+        position: int = 0,
     ) -> None:
-        """A task with neither production's answer nor the control's is no pair, and is left out."""
+        """A task with neither production's answer nor the control's is no pair, and is left out.
+
+        `position` is the task's place in the order in which the tasks were worked, if known.
+        """
         control = control if self._uses_control else None
         if control is not None:
             self._controlled += 1
@@ -71,6 +101,11 @@ class Pairing:
             self._add_harm(baseline, shadow, timed=control.duration_ms is not None or not replayed)
         elif production is not None:
             self._add_harm(production, shadow, timed=not replayed)
+        if compared := control or production:
+            indices = _indices(compared, shadow, production)
+            if self._custom and compared.answered and shadow.answered:
+                self._add_custom(compared, shadow, indices)
+            self._strata.add(indices, position, shadow.key or compared.key)
         if (before := production or control) and before.outcome != shadow.outcome:
             _add_change(self._shadow_changes, before, shadow)
         if production is not None:
@@ -92,6 +127,11 @@ class Pairing:
             alignment_without_tools=_table(self._alignment_without_tools),
             likeness=_table(self._likeness),
             arms=Stage(stable=self._control_arm.build(), canary=self._shadow_arm.build()),
+            custom={
+                own.name: CustomSums(shape=own.shape, baseline=before.build(), shadow=after.build())
+                for own, before, after in self._custom
+            },
+            strata=self._strata.build(),
             kinds=self._disagreements.build(),
             kinds_overflowed=self._disagreements.overflowed,
         )
@@ -125,6 +165,17 @@ class Pairing:
             if silent.outcome == "completed":
                 self._lone_validity[baseline.valid is not False][shadow.valid is not False] += 1
 
+    def _add_custom(self, baseline: Answer, shadow: Answer, indices: dict[str, int]) -> None:
+        for own, baseline_sums, shadow_sums in self._custom:
+            name = custom_name(own.name)
+            before, after = ((side.metrics or {}).get(own.name) for side in (baseline, shadow))
+            self._reported[name][before is not None][after is not None] += 1
+            if before is not None and after is not None:
+                baseline_sums.add(before)
+                shadow_sums.add(after)
+                is_rate = own.shape == "Rate"
+                indices[name] = int(2 * before + after) if is_rate else _larger(before, after)
+
     def _add_behaviour(
         self, task_id: str, production: Answer, shadow: Answer, control: Answer | None
     ) -> None:
@@ -144,6 +195,28 @@ class Pairing:
         self._alignment_without_tools[expected_but_for_tools][but_for_tools] += 1
         if production.answered and shadow.answered:
             self._reported[TOOLS][production.tools is not None][shadow.tools is not None] += 1
+
+
+def _indices(baseline: Answer, shadow: Answer, production: Answer | None) -> dict[str, int]:
+    """By metric, where the pair belongs in `Counts`."""
+    before, after = baseline.outcome, shadow.outcome
+    errors = 2 * (before == "errored") + (after == "errored")
+    errs_in_production = production is not None and production.outcome == "errored"
+    indices = {
+        _COMPLETION: 2 * (before == "completed") + (after == "completed"),
+        _ESCALATION: 2 * (before == "escalated") + (after == "escalated"),
+        _ERRORS: errors,
+        OWN_ERRORS: 0 if before == after and not errs_in_production else errors,
+        _DURATION: _larger(baseline.duration_ms, shadow.duration_ms),
+        _TOKENS: _larger(baseline.tokens, shadow.tokens),
+    }
+    if production is not None:
+        indices[CONTROL_ERRORS] = 2 * errs_in_production + (before == "errored")
+    return indices
+
+
+def _larger(before: float | None, after: float | None) -> int:
+    return 0 if before is None or after is None else 2 * (before > after) + (after > before)
 
 
 def _filled_in(control: Answer, production: Answer | None) -> Answer:

@@ -79,6 +79,10 @@ class Collector:
             last_copy = mirror.last if mirror and mirror.description == stored.mirror else 0
             stored, self._ledger = opening.with_new_history(stored, history, last_copy), None
         has_mirror = mirror is not None and mirror.description == stored.mirror
+        if self._ledger and self._ledger.custom != run.custom:
+            self._ledger = (
+                None  # The results that it holds lack the new metrics, so they are reread.
+            )
         ledger = self._ledger if self._ledger and has_mirror else Ledger(run, stored)
         consumers = await self._mirror.consumers(run) if has_mirror else {}
         if missing := [track for track in run.tracks if track not in consumers]:

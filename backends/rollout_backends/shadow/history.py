@@ -2,12 +2,12 @@
 
 import secrets
 
-from rollout_api.shadow import Shadow
+from rollout_api.shadow import HISTORY_DAYS, Shadow
 from rollout_backends.jetstream import NANOSECONDS, Document, JetStream
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
 
-HISTORY_MAX_AGE = 30 * 24 * 3600 * NANOSECONDS
+HISTORY_MAX_AGE = HISTORY_DAYS * 24 * 3600 * NANOSECONDS
 # For the copies that come while no operator is there to stop the routers. It also bounds a
 # collector's memory, which holds an entry for each copy in the mirror.
 _BACKLOG_ROOM = 100_000

@@ -30,9 +30,10 @@ class Ledger:
         self.next_sequence = checkpoint.next_sequence
         self.in_outage = checkpoint.in_outage
         self.is_full = checkpoint.is_full
+        self.custom = run.custom
         self.copies = Copies()
         self.feeds = {feed: FeedReader(feed, cursors) for feed, cursors in checkpoint.feeds.items()}
-        self._pairing = Pairing(run.shadow, checkpoint.tally)
+        self._pairing = Pairing(run.shadow, checkpoint.tally, run.custom)
         self._counts: Counter[str] = Counter(dict(checkpoint.irregularities))
         self._tokens = checkpoint.tokens
         self._whole_since = checkpoint.whole_since
@@ -178,6 +179,7 @@ class Ledger:
             answers["shadow"],
             answers.get("control"),
             replayed=copy.sequence <= self.opening.last_replayed,
+            position=copy.sequence,
         )
 
     def _skip_to(self, sequence: int) -> None:

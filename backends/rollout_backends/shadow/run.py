@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.metrics import Definition
 from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import Shadow
 from rollout_api.shadow_verdict import Irregularities
@@ -23,6 +24,8 @@ class Run:
     shadow: Shadow
     origin: Origin
     task_timeout: timedelta
+    custom: tuple[Definition, ...] = ()
+    """The user's own metrics."""
 
     @property
     def tracks(self) -> tuple[Track, ...]:

@@ -118,8 +118,13 @@ async def _with_feed(
 
     if not this.memory.collector or this.memory.collector[0] is not broker:
         this.memory.collector = (broker, Collector(broker.jetstream, names))
+    custom = tuple(this.spec.canary.analysis.metrics.custom_definitions())
     run = Run(
-        f"{this.owner.uid}/{candidate.attempt}", shadow, world.origin, this.spec.tasks.timeout
+        f"{this.owner.uid}/{candidate.attempt}",
+        shadow,
+        world.origin,
+        this.spec.tasks.timeout,
+        custom,
     )
     running = is_running(Context(this.spec, world, now), this.status)
     try:
