@@ -10,6 +10,9 @@ from rollout_api.isolation import Names, ObjectName
 from rollout_api.model import MAX_DURATION_RULE, Duration, Model, rule, rules
 from rollout_api.stores import Store
 
+HISTORY_DAYS = 30
+MAX_REPLAY = 100_000
+
 AlignBy = Literal["Strict", "Unordered", "WritingTools", "Outcome"]
 # Atomic, so that server-side apply never blends two owners' schemas.
 JsonSchema = Annotated[
@@ -71,7 +74,7 @@ class Shadow(ShadowRules):
     when: HighRisk | None = None
     schedule: Annotated[str, Field(min_length=1, max_length=128)] = "0 * * * *"
     """When results are compared: a cron expression in UTC, or such as `@every 5m`."""
-    replay: Annotated[int, Field(ge=0, le=100_000)] = 0
+    replay: Annotated[int, Field(ge=0, le=MAX_REPLAY)] = 0
     """Start this many tasks in the past."""
     replicas: Annotated[int, Field(ge=1, le=100)] = 1
     """Pods for the shadow, and as many for the control."""

@@ -12,7 +12,7 @@ from rollout_api.evidence import Stage
 from rollout_api.model import Stored
 from rollout_api.shadow_verdict import ClearedGuard, Irregularities, ShadowVerdict
 from rollout_api.validators import Validator
-from rollout_api.verdict import Verdict
+from rollout_api.verdict import Forecast, Verdict
 
 Phase = Literal["Pending", "Healthy", "Shadow", "Canary", "Promoting", "RolledBack", "Degraded"]
 Result = Literal["Promoted", "RolledBack", "Superseded"]
@@ -223,6 +223,9 @@ class Candidate(State):
     judged_at_seconds: float | None = None
     """`Threshold`: the time served when it last extended the soak."""
     evidence: Evidence = Evidence()
+    forecast: Forecast | None = None
+    failed_advisories: tuple[str, ...] = ()
+    """The advisory metrics that have failed at some time in this attempt."""
 
 
 class Conclusion(State):
@@ -266,7 +269,7 @@ class Report(Stored):
     served: str
     """The time that the canary has served."""
     time_to_go: str | None = None
-    """About how long a verdict will take, at the present weight and rate of tasks."""
+    """About how long a verdict will take, at the present rate of tasks."""
     measured_share: float | None = None
     """The canary's share of tasks by the router's counts, in percent."""
     coverage: float | None = None

@@ -63,3 +63,24 @@ class Verdict(Stored):
     """Short of a rollback, but too much for `PromoteIfNoHarm`."""
     tasks_to_go: int | None = None
     """About how many more canary tasks an open verdict needs."""
+
+
+class Forecast(Stored):
+    """When the canary's verdict is expected. It is renewed as evidence grows."""
+
+    verdict_at_seconds: float | None = None
+    """The time served by then. Absent if no verdict is in sight."""
+    verdict_at_tasks: int | None = None
+    """The canary's tasks by the time that the evidence suffices."""
+    basis: str = ""
+    """The rate of tasks and the baseline that it rests on."""
+    warning: str | None = None
+    """That it exceeds `maxDuration`, and what to change."""
+    warned: bool = False
+    """An Event has said so in this attempt."""
+    made_at_seconds: float = 0
+    """The time served when it was made."""
+    made_at_tasks: int = 0
+    """Both tracks' tasks when it was made."""
+    made_for: str = ""
+    """A fingerprint of the settings that it was made for."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rollout_cli import (
+    plan_command,
     report_commands,
     serving,
     setup_commands,
@@ -73,6 +74,7 @@ for _command in (
     steering_commands.release,
     setup_commands.init,
     setup_commands.lint,
+    plan_command.plan,
     setup_commands.doctor,
     report_commands.compare,
     demo,

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from rollout_analyzers import sequential, shadow, threshold
+from rollout_analyzers.forecasts.underway import tasks_to_go
 from rollout_analyzers.omissions import variance_between
 from rollout_analyzers.shadow.output_schema import MAX_SCHEMA_BYTES
 from rollout_analyzers.staging import StageBuilder, compacted
@@ -104,7 +105,8 @@ def compare_samples(
         verdict = threshold.judge(stages, limits)
     else:
         served = sequential.WAIVER_AFTER  # files have no clock, so nothing waits for one
-        verdict = sequential.judge(stages, limits, served, concurrent=concurrent)
+        to_go = tasks_to_go(stages[0], limits, concurrent=concurrent)
+        verdict = sequential.judge(stages, limits, served, concurrent=concurrent, tasks_to_go=to_go)
     notes = _notes([baseline, candidate])
     if invalid.total:
         broken = (

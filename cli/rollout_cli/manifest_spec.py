@@ -31,6 +31,14 @@ def read_spec(path: Path) -> Spec:
         ) from None
     if problem := next(_limit_problems(spec.canary.analysis.metrics), None):
         raise InputError(f"{path}: spec.canary.analysis.metrics{problem}.")
+    canary = spec.canary
+    if list(canary.weights) != sorted(set(canary.weights)):
+        raise InputError(f"{path}: spec.canary.weights: each must be greater than the one before.")
+    for name, stage in (("canary", canary), ("shadow", spec.shadow)):
+        if stage and stage.max_duration < stage.min_duration:
+            raise InputError(f"{path}: spec.{name}.maxDuration: must be at least minDuration.")
+    if canary.analysis.burst.total_seconds() < 1:
+        raise InputError(f"{path}: spec.canary.analysis.burst: must be at least 1s.")
     return spec
 
 

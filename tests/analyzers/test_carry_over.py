@@ -47,9 +47,3 @@ def test_the_canarys_own_tasks_still_count(arm, stable, canary, decision):
 )
 def test_a_guard_that_was_tightened_must_be_ruled_out_again(arm, limits, decision):
     assert judged(arm(100), arm(20), limits=MetricLimits(**limits)).decision == decision
-
-
-def test_the_forecast_leaves_cleared_guards_out(arm):
-    but_duration = [guard for guard in ALL if guard.metric != Metric.TASK_DURATION]
-    with_shadow = judged(arm(200), arm(20), but_duration).tasks_to_go
-    assert with_shadow < judged(arm(200), arm(20), ()).tasks_to_go / 3

@@ -182,29 +182,13 @@ def test_a_metric_is_judged_on_its_own_count(arm):
     assert (tokens.state, tokens.canary, tokens.harm_evidence) == ("Open", 10_000, 1)
 
 
-def test_the_forecast_names_the_count_at_which_the_verdict_comes(arm):
-    to_go = judge(arm(200), arm(1800)).tasks_to_go
-    sooner, then = round(200 + 0.85 * to_go), round(200 + 1.05 * to_go)
-    assert judge(arm(sooner), arm(9 * sooner)).decision == "Open"
-    assert judge(arm(then), arm(9 * then)).decision == "Promote"
-
-
-@pytest.mark.parametrize(
-    ("tasks", "change"),
-    [(5, {}), (200, {"tokens": None}), (3000, {"duration": 36.5}), (3000, {"errored": 0.023})],
-    ids=["too few tasks", "missing metric", "just past tolerance", "only time is missing"],
-)
-def test_there_is_no_forecast_when_it_cannot_be_known(arm, tasks, change):
-    verdict = judge(arm(tasks, **change), arm(9 * tasks))
-    assert (verdict.decision, verdict.tasks_to_go) == ("Open", None)
-
-
 def test_wording(arm):
     rollback = judge(arm(98, errored=11 / 98), arm(5000))
     assert rollback.summary == (
         "errorRate 11.2% against 2.0% on stable (limit 1.10x), 98 canary tasks"
     )
-    still_open = judge(arm(200), arm(1800))
+    stages = [Stage(canary=arm(200), stable=arm(1800))]
+    still_open = sequential.judge(stages, MetricLimits(), HOUR, tasks_to_go=400)
     assert still_open.summary == (
         "errorRate and escalationRate still open, 200 canary tasks, "
         f"about {still_open.tasks_to_go} more to go"

@@ -9,6 +9,7 @@ import pytest
 
 from rollout_analyzers import sequential
 from rollout_analyzers.findings import all_passed
+from rollout_analyzers.forecasts.underway import tasks_to_go
 from rollout_api.evidence import Stage
 from rollout_api.metrics import MetricLimits
 
@@ -48,7 +49,7 @@ def test_identical_versions_are_promoted_in_about_the_forecast_number_of_tasks(r
     needed_over_forecast = []
     for _, looks in runs:
         early = next(stage for stage in looks if stage.canary.tasks >= 100)
-        if to_go := sequential.judge([early], LIMITS, SERVED).tasks_to_go:
+        if to_go := tasks_to_go(early, LIMITS):
             needed_over_forecast.append((looks[-1].canary.tasks - early.canary.tasks) / to_go)
     assert len(needed_over_forecast) >= 45
     assert 0.6 < median(needed_over_forecast) < 1.6

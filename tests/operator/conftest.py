@@ -1,13 +1,13 @@
 import pytest
 
-from rollout_analyzers import forecast
+from rollout_operator.planning import forecasting
 
 
 @pytest.fixture(autouse=True)
 def _no_forecast(request, monkeypatch):
-    """It takes nine tenths of a pass's time, and no decision depends on it."""
+    """It takes as long as many passes, and no decision depends on it."""
     if "forecasts" not in request.fixturenames:
-        monkeypatch.setattr(forecast, "tasks_to_go", lambda *_: None)
+        monkeypatch.setattr(forecasting, "_is_stale", lambda *_: False)
 
 
 @pytest.fixture

@@ -55,7 +55,9 @@ def _guess(own: Definition) -> Measure:
     return Measure(0.9 if own.limits.is_floor else 0.05)
 
 
-def measured(stages: Sequence[Stage], limits: MetricLimits, prior: Baseline | None = None) -> Baseline:
+def measured(
+    stages: Sequence[Stage], limits: MetricLimits, prior: Baseline | None = None
+) -> Baseline:
     """From stable's side of the stages, and drawn towards `prior` while they hold few tasks."""
     stable, guesses = pooled(stages).stable, {**typical(limits), **(prior or {})}
     if not stable.tasks:

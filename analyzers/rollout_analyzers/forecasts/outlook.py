@@ -43,7 +43,7 @@ class Outlook:
     """The canary over stable, where it is not 1."""
     clustering: Mapping[str, float] = field(default_factory=dict)
     past: Sequence[Stage] = ()
-    at: Position = Position()
+    at: Position = field(default_factory=Position)
     cleared: Sequence[ClearedGuard] = ()
     may_be_cleared: Mapping[str, float] = field(default_factory=dict)
     """By metric: the chance that a shadow which has yet to run rules out its guard."""
@@ -70,7 +70,9 @@ class Outlook:
         def may_rise(so_far: Schedule, seconds: float) -> bool:
             if not self.harmed:
                 return True
-            return sequential.worst_harm(self._examine(so_far, seconds, {})) < sequential.HARM_HINTED
+            return (
+                sequential.worst_harm(self._examine(so_far, seconds, {})) < sequential.HARM_HINTED
+            )
 
         warm_up = warm_up_seconds(self.baseline, self.rate, self.timeout)
         return schedule(self.canary, self.rate, warm_up, self.at, may_rise)
@@ -87,7 +89,10 @@ class Outlook:
         return replace(self, canary=self.canary.model_copy(update={"on_inconclusive": "Rollback"}))
 
     def verdict(self, confidence: float = TYPICAL) -> Arrival:
-        """The point by which this share of such canaries is decided by `Sequential`."""
+        """The point by which this share of such canaries is decided."""
+        if self.canary.analysis.method == "Threshold":
+            due = self.earliest_promotion
+            return Arrival(due, self.schedule.canary_tasks(due))
 
         def suffices(tasks: float) -> bool:
             return self.is_decided_by(self.schedule.time_of(tasks), confidence)
@@ -117,7 +122,9 @@ class Outlook:
 
         def passing(luck: Luck) -> set[str]:
             if analysis.method == "Threshold":
-                verdict = threshold.judge(self._stages(self.schedule, seconds, luck), analysis.metrics)
+                verdict = threshold.judge(
+                    self._stages(self.schedule, seconds, luck), analysis.metrics
+                )
                 return {check.metric for check in verdict.checks if check.state in fine}
             findings = self._examine(self.schedule, seconds, luck)
             return {f.comparison.metric for f in findings if f.state in fine}

@@ -32,12 +32,13 @@ def project(tracks: Tracks, spans: Sequence[Span], luck: Luck, burst: float) -> 
     """A stage for each span. `burst` is in seconds."""
     spans = [span for span in spans if span.tasks > 0]
     information = sum(span.tasks * span.share * (1 - span.share) for span in spans)
-    return [_stage(tracks, span, luck, information, _windows(tracks, span, spans, burst)) for span in spans]
+    return [
+        _stage(tracks, span, luck, information, _windows(tracks, span, spans, burst))
+        for span in spans
+    ]
 
 
-def _windows(
-    tracks: Tracks, span: Span, spans: Sequence[Span], burst: float
-) -> tuple[int, int]:
+def _windows(tracks: Tracks, span: Span, spans: Sequence[Span], burst: float) -> tuple[int, int]:
     """The level and number of a stage's time cells. Tasks that come singly need none."""
     if span.rate * span.share * burst < 1 and not tracks.clustering:
         return 0, 0

@@ -9,6 +9,7 @@ from rollout_analyzers.estimates import Estimate, mean
 from rollout_analyzers.findings import Finding, all_passed, any_failed, enforced
 from rollout_analyzers.forecasts.baseline import Baseline, measured, typical
 from rollout_analyzers.forecasts.outlook import Outlook
+from rollout_analyzers.forecasts.phrasing import roughly
 from rollout_analyzers.forecasts.schedule import Position
 from rollout_analyzers.likelihood import log_likelihood
 from rollout_api.evidence import Stage, pooled
@@ -43,7 +44,8 @@ def resumed(outlook: Outlook) -> Outlook | None:
         clustering={
             f.comparison.metric: clustering
             for f in compared
-            if is_settled and (clustering := f.comparison.estimate.clustering) >= _LASTING_CLUSTERING
+            if is_settled
+            and (clustering := f.comparison.estimate.clustering) >= _LASTING_CLUSTERING
         },
     )
 
@@ -79,4 +81,4 @@ def tasks_to_go(stage: Stage, limits: MetricLimits, *, concurrent: bool = True) 
 
 
 def rounded_tasks(tasks: float) -> int | None:
-    return max(1, round(float(f"{tasks:.2g}"))) if math.isfinite(tasks) else None
+    return max(1, roughly(tasks)) if math.isfinite(tasks) else None

@@ -8562,7 +8562,7 @@ spec:
                     description: Stable has had no working pod ever since this attempt began.
                     type: boolean
                   forecast:
-                    description: When the canary's verdict is expected. It is made anew as evidence grows, and decides nothing.
+                    description: When the canary's verdict is expected. It is renewed as evidence grows.
                     properties:
                       basis:
                         description: The rate of tasks and the baseline that it rests on.
@@ -9089,7 +9089,7 @@ spec:
                       description: One metric of stable.
                       properties:
                         baseline:
-                          description: Its numbers at promotion. While those are few, later ones that look healthy are added.
+                          description: Its numbers at promotion. While those are few, later ones that agree with them are added.
                           properties:
                             count:
                               description: How many there are.
@@ -9117,6 +9117,19 @@ spec:
                         metric:
                           description: One of the six, or one of `custom`.
                           type: string
+                        pending:
+                          description: Later observations, until there are enough to tell whether they agree.
+                          properties:
+                            count:
+                              description: How many there are.
+                              type: number
+                            squares:
+                              description: The sum of squares, for a mean.
+                              type: number
+                            total:
+                              description: Their sum.
+                              type: number
+                          type: object
                         regression:
                           description: A metric was shown to be past its guard, and has not been shown to be back inside it.
                           properties:

@@ -70,7 +70,23 @@ def _regressed(status: Status) -> set[str]:
 
 def _conditions(old: Status, new: Status) -> Iterator[Event]:
     yield from _regressions(old, new)
+    yield from _foresight(old, new)
     for kind in ("Held", "DeadLetters"):
         before, after = old.raised(kind), new.raised(kind)
         if after and (not before or before.reason != after.reason):
             yield Event(after.reason, after.message, is_warning=True)
+
+
+def _foresight(old: Status, new: Status) -> Iterator[Event]:
+    """What is told once in an attempt, however often it comes and goes."""
+    if not (now := new.candidate):
+        return
+    was = old.candidate if old.attempts == new.attempts else None
+    has_warned = was and was.forecast and was.forecast.warned
+    if now.forecast and now.forecast.warning and not has_warned:
+        yield Event("TooLittleTraffic", now.forecast.warning, is_warning=True)
+    failed = set(now.failed_advisories) - set(was.failed_advisories if was else ())
+    for check in new.analysis.verdict.checks if new.analysis else ():
+        if check.metric in failed:
+            message = f"{check.summary}. It is advisory, so the rollout goes on."
+            yield Event("AdvisoryFailed", message, is_warning=True)

@@ -15,6 +15,7 @@ from rollout_operator.planning.coverage import (
     low_coverage,
     shortfall,
 )
+from rollout_operator.planning.forecasting import tasks_to_go, with_forecast
 from rollout_operator.planning.outright import fails_outright
 from rollout_operator.planning.reporting import report
 from rollout_operator.planning.steps import Context, Note, Step, decide_promotion, roll_back
@@ -29,10 +30,10 @@ def step_weight(context: Context, candidate: Candidate) -> int:
 
 def judge(context: Context, status: Status, idle: Note | None) -> Step:
     """`idle` is why the canary is not being served, if it is not."""
-    candidate = status.candidate
-    assert candidate
+    candidate = with_forecast(context, status)
     verdict = _verdict(context, candidate)
-    status = _with_report(context, status, verdict)
+    candidate = _note_advisories(candidate, verdict)
+    status = _with_report(context, status.but(candidate=candidate), verdict)
     if _is_condemned(context, candidate, verdict):
         failed = next(check for check in verdict.checks if check.fails_verdict)
         reason = failed.metric[0].upper() + failed.metric[1:]
@@ -60,15 +61,21 @@ def _verdict(context: Context, candidate: Candidate) -> Verdict:
     if analysis.method == "Threshold":
         return threshold.judge(stages, analysis.metrics)
     cleared = candidate.shadow.cleared if candidate.shadow else ()
-    served = _served(candidate)
-    return sequential.judge(stages, analysis.metrics, served, cleared, burst=analysis.burst)
+    served, to_go = _served(candidate), tasks_to_go(candidate)
+    return sequential.judge(
+        stages, analysis.metrics, served, cleared, burst=analysis.burst, tasks_to_go=to_go
+    )
+
+
+def _note_advisories(candidate: Candidate, verdict: Verdict) -> Candidate:
+    failed = {c.metric for c in verdict.checks if c.advisory and c.state == "Failed"}
+    return candidate.but(failed_advisories=tuple(sorted({*candidate.failed_advisories, *failed})))
 
 
 def _with_report(context: Context, status: Status, verdict: Verdict) -> Status:
     candidate = status.candidate
     assert candidate
-    weight, soak = step_weight(context, candidate), _soak(context, candidate)
-    return status.but(analysis=report(context, candidate, verdict, weight, soak))
+    return status.but(analysis=report(context, candidate, verdict, _soak(context, candidate)))
 
 
 def _served(candidate: Candidate) -> timedelta:

@@ -11,6 +11,7 @@ from rollout_operator.planning.canary import try_candidate
 from rollout_operator.planning.comparing import whole_report
 from rollout_operator.planning.events import Event, events_between
 from rollout_operator.planning.following import adopt_first_revision, follow_template
+from rollout_operator.planning.forecasting import forewarn
 from rollout_operator.planning.paths import choose_path
 from rollout_operator.planning.presenting import present
 from rollout_operator.planning.promoting import promote
@@ -50,7 +51,7 @@ def _advance(context: Context, status: Status) -> Step:
     while not step.note:
         status = _follow(context, step.status)
         step = _phase(status)(context, status)
-    return step
+    return forewarn(context, step)
 
 
 def _follow(context: Context, status: Status) -> Status:
