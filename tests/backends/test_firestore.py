@@ -25,11 +25,12 @@ from firestore_rig import (
     report,
 )
 from nats_rig import NAMES
-from rollout_api.stores import Store
+from rollout_api.stores import FirestoreStore, Store
 from rollout_backends.errors import RefusedError, UnavailableError
 from rollout_backends.names import Names
 from rollout_backends.stores import copies, firestore_client
 from rollout_backends.stores.copies import Copies
+from rollout_backends.stores.documents import Layout
 from rollout_backends.stores.firestore_client import FirestoreClient
 from rollout_backends.stores.jetstream import JetStreamStore
 from rollout_backends.stores.opening import Stores
@@ -69,6 +70,18 @@ async def test_agents_use_their_own_fields_and_words(firestore_rig):
         ("103", "escalated"),
         *[None] * 4,
     ]
+
+
+def test_kind_key_and_metrics_are_read_only_from_the_fields_that_are_named():
+    document = {"outcome": "failed", "kind": "faq", "key": "k", "own": {"score": 2, "bad": "x"}}
+
+    def read(**fields):
+        store = FirestoreStore(production="a", shadow="b", fields=fields)
+        record = Layout(store).to_record(document, "1")
+        return record.kind, record.key, record.metrics
+
+    assert read() == (None, None, None)
+    assert read(kind="kind", key="key", metrics="own") == ("faq", "k", {"score": 2})
 
 
 async def test_a_document_is_read_only_by_the_feed_that_it_belongs_to(firestore_rig):

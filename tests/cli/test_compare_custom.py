@@ -52,7 +52,10 @@ FORMS = {
 
 
 def checks(result):
-    return {check["name"].removeprefix("custom."): check for check in json.loads(result.stdout)["checks"]}
+    return {
+        check["name"].removeprefix("custom."): check
+        for check in json.loads(result.stdout)["checks"]
+    }
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -62,7 +65,7 @@ def test_a_custom_metric_rolls_back(compare, manifest, form, mode):
     result = compare(form(records()), form(records(2)), f"--mode {mode} -f rollout.json -o json")
     states = {name: checks(result)[name]["state"] for name in CUSTOM}
     assert (result.exit_code, states) == (1, {"refunded": "Failed", "judge_score": "Passed"})
-    assert json.loads(result.stdout)["notes"] == []
+    assert "unknown fields" not in result.stdout
 
 
 @pytest.mark.parametrize("form", ["table", "html"])

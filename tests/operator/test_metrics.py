@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rollout_operator.metrics import RolloutMetrics
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
-from simulated_phases import PHASES, in_phase, quick, shadowed
+from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, OWNER
 
 
@@ -92,3 +92,23 @@ def test_a_deleted_rollout_leaves_no_series():
     scraper = Scraper().see(in_phase("Canary"))
     scraper.metrics.forget(OWNER.names)
     assert [(s.name, s.value) for s in scraper.samples] == [("agentrollout_operator_rollouts", 0)]
+
+
+def test_only_a_metric_past_its_guard_has_that_series():
+    scraper = Scraper().see(regressed())
+    assert scraper.value("past_guard", metric="errorRate") == 1
+    assert scraper.value("past_guard", metric="tokenUsage") is None
+
+
+def test_custom_and_advisory_metrics_are_shown_and_disabled_ones_are_not():
+    rollout, scraper = in_phase("Canary"), Scraper()
+    scraper.see(rollout)
+    refunded = {"type": "Rate", "tolerance": 1.1, "guard": 3, "advisory": True}
+    metrics = {"custom": {"refunded": refunded}, "tokenUsage": {"disabled": True}}
+    spec = rollout.spec.to_wire()
+    spec["canary"]["analysis"]["metrics"] = metrics
+    rollout.spec = type(rollout.spec).model_validate(spec)
+    scraper.see(rollout)
+    assert scraper.value("check_limit", metric="refunded", limit="guard") == 3
+    assert [scraper.value("check_advisory", metric=m) for m in ("refunded", "errorRate")] == [1, 0]
+    assert scraper.value("check_limit", metric="tokenUsage", limit="guard") is None
