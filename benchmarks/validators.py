@@ -4,6 +4,7 @@ Each look is drawn whole and given to the shipped analyzer. Healthy traffic has 
 and bursts of errors. Run: python benchmarks/validators.py [MONTHS] [RUNS]
 """
 
+import copy
 import math
 import statistics
 import sys
@@ -120,25 +121,33 @@ def false_alarms(rate: float, months: int) -> int:
     return alarms
 
 
-def delay(rate: float, agent: Agent, good_days: int, runs: int) -> str:
-    """The median, and how many runs had no alarm within a week."""
+def after_good_days(rate: float, days: int, runs: int) -> list[Production]:
+    productions = [Production(1000 + seed, rate) for seed in range(runs)]
+    for production in productions:
+        list(production.run(HEALTHY, days * DAY))
+    return productions
+
+
+def delay(productions: list[Production], agent: Agent) -> str:
+    """The median in minutes, and how many runs had no alarm within a week."""
     minutes = []
-    for seed in range(runs):
-        production = Production(1000 + seed, rate)
-        list(production.run(HEALTHY, good_days * DAY))
+    for production in copy.deepcopy(productions):
         looks = enumerate(production.run(agent, 7 * DAY), 1)
         minutes.append(MINUTES * next((n for n, raised in looks if raised), math.inf))
-    missed = minutes.count(math.inf)
-    return f"{statistics.median(minutes):g}" + (f" ({missed} missed)" if missed else "")
+    missed, median = minutes.count(math.inf), statistics.median(minutes)
+    return (f"{median:,.0f}" if median < math.inf else "-") + (f" ({missed})" if missed else "")
 
 
-def main(months: int = 12, runs: int = 15) -> None:
+def main(months: int = 6, runs: int = 15) -> None:
+    """Zero leaves that part out."""
     print("| Tasks a minute |", " | ".join(f"{rate:g}" for rate in FLEETS), "|")
     print("|---" * (len(FLEETS) + 1) + "|")
-    alarms = (str(false_alarms(rate, months)) for rate in FLEETS)
-    print(f"| False alarms in {months} months |", " | ".join(alarms), "|", flush=True)
-    for name, agent in REGRESSIONS.items():
-        cells = (" / ".join(delay(rate, agent, days, runs) for days in (0, 3)) for rate in FLEETS)
+    if months:
+        alarms = (str(false_alarms(rate, months)) for rate in FLEETS)
+        print(f"| False alarms in {months} months |", " | ".join(alarms), "|", flush=True)
+    starts = [[after_good_days(rate, days, runs) for days in (0, 3)] for rate in FLEETS]
+    for name, agent in REGRESSIONS.items() if runs else ():
+        cells = (" / ".join(delay(start, agent) for start in both) for both in starts)
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 

@@ -14,6 +14,8 @@ _ENOUGH = 2000
 # two revisions' numbers may be for one to stand in for the other.
 _CAUTION = 2
 _UNLIKE = 3
+# Stricter, because a regression that is taken into the baseline is never seen.
+_CHANGED = 2
 
 
 def matched(
@@ -52,9 +54,16 @@ def is_unknown(validator: Validator) -> bool:
     return validator.shape != "Share" and validator.baseline.count < _FEWEST
 
 
-def topped_up(validator: Validator, healthy: Sums) -> Validator:
-    baseline = validator.baseline + _at_most(healthy, _ENOUGH - validator.baseline.count)
-    return validator.model_copy(update={"baseline": baseline})
+def topped_up(validator: Validator, look: Sums, definition: Definition) -> Validator:
+    """A small baseline doubles whenever as many later observations agree with it."""
+    baseline, pending = validator.baseline, validator.pending + look
+    if baseline.count >= _ENOUGH or validator.regression or definition.shape == "Share":
+        return validator
+    if not is_unknown(validator) and pending.count < baseline.count:
+        return validator.model_copy(update={"pending": pending})
+    if is_unknown(validator) or _are_alike(baseline, pending, definition, _CHANGED):
+        baseline += _at_most(pending, _ENOUGH - baseline.count)
+    return validator.model_copy(update={"baseline": baseline, "pending": Sums()})
 
 
 def cautious(baseline: Sums, definition: Definition) -> float:
@@ -86,6 +95,10 @@ def _filled(sums: Sums, older: Sums, definition: Definition) -> Sums:
 
 
 def _may_borrow(own: Sums, other: Sums, definition: Definition) -> bool:
+    return own.count < _ENOUGH and _are_alike(own, other, definition, _UNLIKE)
+
+
+def _are_alike(own: Sums, other: Sums, definition: Definition, errors: float) -> bool:
     if not own.count or not other.count:
         return True
     both = own + other
@@ -93,7 +106,8 @@ def _may_borrow(own: Sums, other: Sums, definition: Definition) -> bool:
     variance = dispersion(both) * value**2 if definition.shape == "Mean" else value * (1 - value)
     error = math.sqrt(max(variance, 0) * (1 / own.count + 1 / other.count))
     difference = abs((mean(own) or 0) - (mean(other) or 0))
-    return own.count < _ENOUGH and difference <= _UNLIKE * error
+    # Equal values must agree, whichever way the floats round.
+    return difference <= errors * error + 1e-9 * value
 
 
 def _at_most(sums: Sums, count: float) -> Sums:

@@ -39,8 +39,9 @@ def validate(
 ) -> tuple[Validator, ...]:
     """After one more look, which lasted `bursts` times as long as a burst may."""
     return tuple(
-        _after(validator, definition, look.of(definition.name), bursts, now)
+        baselines.topped_up(_after(validator, definition, sums, bursts, now), sums, definition)
         for validator, definition in baselines.matched(validators, limits)
+        for sums in [look.of(definition.name)]
     )
 
 
@@ -87,14 +88,12 @@ def describe(validator: Validator, definition: Definition) -> str:
 def _after(
     validator: Validator, definition: Definition, look: Sums, bursts: float, now: datetime
 ) -> Validator:
-    if not look.count:
+    if not look.count or baselines.is_unknown(validator):
         return validator
-    if baselines.is_unknown(validator):
-        return baselines.topped_up(validator, look)
     streak, is_regressed = validator.streak + look, validator.regression is not None
     restarted = validator.model_copy(update={"streak": Sums(), "worth": 0.0, "score": 0.0})
     if _is_past(streak, _limit(validator, definition), definition.limits) == is_regressed:
-        return restarted if is_regressed else baselines.topped_up(restarted, streak)
+        return restarted
 
     per_burst = look.count / max(1, bursts)
     worth = validator.worth + look.count / (1 + _IN_A_BURST * max(0, per_burst - 1))

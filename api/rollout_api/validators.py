@@ -57,7 +57,9 @@ class Validator(Stored):
     shape: Shape
     """A `Rate`, a `Mean`, or a `Share`, whose guard is absolute."""
     baseline: Sums = Sums()
-    """Its numbers at promotion. While those are few, later ones that look healthy are added."""
+    """Its numbers at promotion. While those are few, later ones that agree with them are added."""
+    pending: Sums = Sums()
+    """Later observations, until there are enough to tell whether they agree."""
     former: Sums = Sums()
     """The former stable revision's numbers, which a rollback can hope for."""
     streak: Sums = Sums()

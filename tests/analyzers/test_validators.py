@@ -136,6 +136,7 @@ def test_what_the_baseline_is(canary, stable, inherited, count, mean):
 
 
 def test_a_learnt_baseline_stops_growing_and_takes_in_no_regression():
-    known = after((), [tasks()] * 4 + [tasks(errorRate=0.5)] * 9)
+    known = after((), [tasks()] * 4 + [tasks(errorRate=0.5, taskDuration=42)] * 9)
     assert baseline(known, "errorRate") == Sums(count=1000, total=20)
+    assert baseline(known, "taskDuration").count == 1000
     assert baseline(known, "tokenUsage").count == 2000

@@ -41,6 +41,7 @@ RATE = {"type": "Rate", "tolerance": 1.1, "guard": 2}
 MEAN = {"type": "Mean", "tolerance": 0.95, "guard": 0.9}
 WITH_CUSTOM = COUNTED | {CUSTOM: {"refunded": RATE, "score": MEAN}}
 ALL_DISABLED = {f"{METRICS}.{metric}.disabled": True for metric in Metric}
+ROLLS_BACK = {"spec.validators.onRegression": "Rollback"}
 SHADOWED = {"spec.shadow": {}, "spec.isolation": {}}
 SCHEDULE = "spec.shadow.schedule"
 FIRESTORE = "spec.shadow.store.firestore"
@@ -236,6 +237,9 @@ REFUSED = [
     case("spec.tasks.connection", "default\n", "must be a DNS label"),
     *(case(STREAM, name, "one NATS token") for name in ("a.b", "a b", "*", ">", "a\\b", "a\n", "")),
     case("spec.tasks.jetstream.consumer", "a/b", "one NATS token"),
+    case("spec.validators.interval", "61m", "from 1s to 1h"),
+    case("spec.validators.interval", "0s", "from 1s to 1h"),
+    case("spec.validators.rollbackWithin", "14m", "three times interval", also=ROLLS_BACK),
     case(WEIGHTS, [25, 10], "greater than the one before"),
     case(WEIGHTS, [10, 10], "greater than the one before"),
     case(WEIGHTS, [0], "greater than or equal to 1"),

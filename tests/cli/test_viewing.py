@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from rollout_api.status import Fault
-from simulated_phases import PHASES, in_phase, quick, shadowed
+from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from stored_rollouts import real
 
 STATUS_CODES = {"Healthy": 0, "RolledBack": 1, "Degraded": 3}
@@ -176,3 +176,9 @@ def test_status_waits_for_the_outcome(stored, started, ending, exit_code):
     rollout.write_prompt(rollout.simulation.wanted)
     rollout.store()
     assert process.wait(30) == exit_code
+
+
+def test_get_shows_a_regression_in_production(stored):
+    shown = rows(stored(regressed()).run("get support").stdout)
+    assert ["Healthy", "regressed"] in shown.values()
+    assert "is past a guard" in " ".join(shown["Production"])

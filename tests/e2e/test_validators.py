@@ -1,23 +1,16 @@
-import pytest
-
 from waiting import wait_for
 
+QUICKLY = {"interval": "1s"}
 
-@pytest.mark.parametrize("source", [{}, {"prometheus": {}}], ids=["records", "prometheus"])
-def test_a_stable_that_turns_bad_is_told_and_on_request_rolled_back(rollout, source, tmp_path):
+
+def test_a_promoted_revision_that_turns_bad_is_told_and_if_asked_rolled_back(rollout, tmp_path):
     broken = tmp_path / "broken"
-    first = rollout.start(
-        canary={"analysis": {"burst": "1s"} | source}, validators={"interval": "1s"}
-    )
-    rollout.wait(lambda s: s.validation and s.validation.tasks >= 200)
-    hotfix = {"agentrollout.dev/skip-analysis": "1"} if source else None
-    rollout.use_agent(hotfix, TOKENS=900, ERRORS_WHILE=broken).apply()
-    second = rollout.wait_for_end(1)
-    assert second.validation.former == first.stable.revision
+    first = rollout.start(canary={"analysis": {"burst": "1s"}}, validators=QUICKLY)
+    rollout.use_agent(TOKENS=900, ERRORS_WHILE=broken).apply()
+    assert rollout.wait_for_end(1).validation.former == first.stable.revision
 
     broken.touch()
-    condition = rollout.wait_for_condition("Regressed", "PastGuard")
-    assert "against a baseline of" in condition.message
+    assert "errorRate" in rollout.wait_for_condition("Regressed", "PastGuard").message
     rollout.kubectl("wait", f"aro/{rollout.name}", "--for=condition=Ready", "--timeout=30s")
     wait_for(lambda: "Regressed" in rollout.events())
 
@@ -27,3 +20,12 @@ def test_a_stable_that_turns_bad_is_told_and_on_request_rolled_back(rollout, sou
     assert (back.history[1].reason, back.raised("Regressed")) == ("Regressed", None)
     assert "ERRORS_WHILE" in str(rollout.get("aro", rollout.name)["spec"]["template"])
     rollout.assert_no_task_is_lost()
+
+
+def test_a_first_revision_is_validated_from_prometheus(rollout, tmp_path):
+    broken, analysis = tmp_path / "broken", {"burst": "1s", "prometheus": {}}
+    rollout.use_agent(ERRORS_WHILE=broken).start(canary={"analysis": analysis}, validators=QUICKLY)
+    rollout.wait(lambda s: s.validation and s.validation.tasks >= 100)
+    broken.touch()
+    rollout.kubectl("wait", f"aro/{rollout.name}", "--for=condition=Regressed", "--timeout=90s")
+    assert "against a baseline of" in rollout.status().raised("Regressed").message

@@ -10,7 +10,7 @@ from lupa.lua51 import LuaRuntime
 
 from rollout_api import keys
 from rollout_api.status import Fault
-from simulated_phases import PHASES, in_phase, quick, shadowed
+from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from simulated_release import complete_release
 from simulated_rollout import FLAWLESS, NATS_DOWN
 
@@ -151,3 +151,7 @@ def test_a_released_rollout_holds_nothing_up():
     assert_health(rollout, "Progressing")
     complete_release(rollout)
     assert_health(rollout, "Suspended", "Current")
+
+
+def test_a_regression_in_production_holds_up_no_sync():
+    assert_health(regressed(), "Healthy")

@@ -252,8 +252,11 @@ def test_dead_letters_are_announced_once_and_not_forgotten_in_an_outage():
 
 
 @pytest.mark.parametrize("phase", ["Healthy", "RolledBack", "Degraded"])
-def test_a_rollout_at_rest_is_not_written(phase):
+@pytest.mark.parametrize("is_idle", [True, False])
+def test_a_rollout_at_rest_is_not_written_but_to_validate_its_tasks(phase, is_idle):
     rollout = in_phase(phase)
+    rollout.tasks_a_minute = 0 if is_idle else 60
+    rollout.edit(validators={"enabled": is_idle})
     rollout.run("15m")
     writes, events = rollout.writes, len(rollout.events)
     rollout.run("15m")

@@ -10,9 +10,9 @@ from rollout_api.status import Fault
 from rollout_operator.notifying import wording
 from rollout_operator.notifying.notification import Notification
 from rollout_operator.notifying.transitions import Transitions
-from simulated_phases import in_phase, quick, shadowed
+from simulated_phases import in_phase, quick, regressed, shadowed
 from simulated_release import complete_release
-from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN
+from simulated_rollout import BROKEN, FLAWLESS, GOOD, NATS_DOWN
 from witnessed_rollout import witness
 
 CHANGES = ("ConfigMap prompt", "env MODEL")
@@ -171,3 +171,15 @@ def test_the_documented_body_has_every_field():
     page = (Path(__file__).parents[2] / "docs/notifications.md").read_text("utf-8")
     example = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     assert json.loads(Notification.model_validate(example).model_dump_json()) == example
+
+
+def test_a_recovery_and_a_regression_are_each_told_once_across_restarts():
+    rollout = regressed()
+    rollout.run("3m")
+    told = Told(rollout, forgetful=True)
+    for agent in (GOOD, BROKEN):
+        rollout.agents["v1"] = agent
+        rollout.run("20m")
+    assert told.transitions == ["Recovered", "Regressed"]
+    assert wording.title(told[1]) == "acme/support: regressed in production"
+    assert "against a baseline of" in wording.body(told[1])

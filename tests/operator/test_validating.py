@@ -165,3 +165,11 @@ def test_turning_them_off_or_changing_the_source_forgets_the_baseline(change):
     assert rollout.condition("Regressed").reason == "Learning"
     assert not rollout.run("6m", lambda: rollout.status.raised("Regressed"))
     assert reasons(rollout) == ["Regressed"]
+
+
+def test_a_stable_that_stops_reporting_is_not_called_healthy():
+    rollout = serving()
+    for agent, reason in ((Agent(reports=0), "NoResults"), (GOOD, "WithinGuards")):
+        rollout.agents["v1"] = agent
+        rollout.run("3m")
+        assert rollout.condition("Regressed").reason == reason

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from rollout_api.status import Phase
 from simulated_pods import Agent
-from simulated_rollout import GOOD, Rollout
+from simulated_rollout import BROKEN, GOOD, Rollout
 
 PHASES = get_args(Phase)
 
@@ -17,6 +17,15 @@ def quick(first: Agent = GOOD, **settings: Any) -> Rollout:
 def shadowed(first: Agent = GOOD, shadow: dict[str, Any] | None = None, **settings: Any) -> Rollout:
     shadow = {"schedule": "@every 1m", "minDuration": "2m", "concurrency": 20} | (shadow or {})
     return quick(first, **{"tasks_a_minute": 120} | settings, shadow=shadow, isolation={})
+
+
+def regressed() -> Rollout:
+    """Its first revision is past its guards."""
+    rollout = quick(tasks_a_minute=120, validators={"interval": "1m"})
+    rollout.run("3m")
+    rollout.agents["v1"] = BROKEN
+    rollout.until(lambda: rollout.status.raised("Regressed"))
+    return rollout
 
 
 def in_phase(phase: Phase) -> Rollout:

@@ -13,6 +13,11 @@ from rollout_operator.planning.operating import return_to
 from rollout_operator.planning.steps import Context, Note, supersede
 from rollout_operator.planning.world import Queues, World
 
+_NO_RESULTS = Fault(
+    reason="NoResults",
+    message="Stable finishes tasks but reports none. To see why, run: kubectl agentrollout doctor",
+)
+
 
 def due_validation(spec: Spec, status: Status, world: World, now: datetime) -> Validation | None:
     """What a look would go on from, if one is due. With no tasks, none ever is."""
@@ -33,10 +38,10 @@ def validate(context: Context, status: Status) -> Status:
         return status.but(validation=_begin(context, stable.revision) if stable else None)
     if not look or not queues or status.promotion:
         return status
+    has_worked = _settled(queues) != validation.deliveries
+    is_owed = (has_worked and validation.expects_results) or validation.gap == _NO_RESULTS
     validation = validation.but(
-        looked_at=context.now,
-        deliveries=_settled(queues),
-        expects_results=_settled(queues) != validation.deliveries,
+        looked_at=context.now, deliveries=_settled(queues), expects_results=has_worked
     )
     if isinstance(look, Fault):
         return status.but(validation=validation.but(gap=look))
@@ -46,7 +51,7 @@ def validate(context: Context, status: Status) -> Status:
     validation = validation.but(
         read_until=look.end,
         sequence=look.sequence,
-        gap=None,
+        gap=_NO_RESULTS if is_owed and not sample.tasks and not sample.sums else None,
         tasks=validation.tasks + sample.tasks,
         validators=validators.validate(
             validation.validators,
