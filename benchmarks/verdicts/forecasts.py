@@ -10,12 +10,18 @@ the time that `plan` forecast, in the runs still open then, and compared on the 
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import product
 
+import numpy as np
+
+from benchmarks.verdicts import figures
 from benchmarks.verdicts.canaries import simulate
+from benchmarks.verdicts.shadow import Mapper
+from benchmarks.verdicts.shadow_pairs import Synthetic
+from benchmarks.verdicts.shadow_runs import simulate_shadow
 from benchmarks.verdicts.streams import Stream
 from benchmarks.verdicts.workloads import Change, Workload
 from rollout_analyzers.forecasts.baseline import Baseline, Measure, typical
@@ -24,7 +30,9 @@ from rollout_analyzers.forecasts.schedule import Position
 from rollout_analyzers.forecasts.underway import resumed
 from rollout_api.evidence import Stage, pooled
 from rollout_api.metrics import Metric
+from rollout_api.shadow import Shadow
 from rollout_api.spec import Canary
+from rollout_cli.plans.passages import passage
 
 RATES = (0.5, 5, 50, 500)
 WORKLOADS = {
@@ -44,8 +52,14 @@ GOOD = "identical"
 POINTS = (0.1, 0.4, 0.7, 1.2)
 # With the default of two hours, minDuration would be the whole answer at the busy rates.
 CANARY = Canary(min_duration=timedelta(0))
+SHADOWS = {
+    "150 a day, replay 3,000": (150 / 1440, Shadow(replay=3000), Synthetic(0)),
+    "The same, and the input decides 80%": (150 / 1440, Shadow(replay=3000), Synthetic(0.8)),
+    "5 a minute, no replay": (5, Shadow(), Synthetic(0)),
+}
 TARGET = 1.5
 
+_SHADOW_HEADER = ("Shadow, then canary", "Runs", "Plan, the shadow", "Plan, both")
 _PATIENCE = 8
 _FEWEST = 10
 
@@ -120,12 +134,31 @@ def trials(runs: int) -> list[Trial]:
     return [Trial(*cell, seed) for seed, cell in enumerate(cells)]
 
 
-Mapper = Callable[[Callable[[Trial], Ratios], Sequence[Trial]], Iterable[Ratios]]
-
-
 def report(runs: int = 3, mapper: Mapper = map) -> str:
     """Markdown. `mapper` may be a process pool's `map`."""
-    return table(list(mapper(run, trials(runs))))
+    shadows = mapper(_after_a_shadow, [(*case, 5 * runs) for case in SHADOWS.items()])
+    return f"{table(list(mapper(run, trials(runs))))}\n\n{figures.table(_SHADOW_HEADER, shadows)}"
+
+
+def _after_a_shadow(job: tuple[str, tuple[float, Shadow, Synthetic], int]) -> list[str]:
+    """An identical version, on default settings but for the shadow's."""
+    name, (rate, shadow, pairs), runs = job
+    outlook = Outlook(Canary(), rate / 60, baseline_of(pairs.workload))
+    planned = passage(outlook, shadow)
+    assert planned.seconds
+    assert planned.shadow_seconds
+    horizon = timedelta(seconds=_PATIENCE * planned.seconds)
+    in_shadow, in_all = [], []
+    for seed in range(runs):
+        for_tasks, for_times = np.random.default_rng(seed).spawn(2)
+        ending = simulate_shadow(pairs.draw(Change(), for_tasks), shadow, rate, for_times, None)
+        stream = Stream(pairs.workload, Change(), rate, seed)
+        outcome = simulate(stream, Canary(), ending.verdict.cleared, horizon=horizon)
+        is_promoted = ending.goes_on and outcome.decision == "Promote"
+        seconds = 3600 * ending.hours + 60 * outcome.minutes if is_promoted else math.inf
+        in_shadow.append(3600 * ending.hours / planned.shadow_seconds)
+        in_all.append(seconds / planned.seconds)
+    return [name, str(runs), _figure(in_shadow, 0.5), _figure(in_all, 0.5)]
 
 
 def table(results: Sequence[Ratios]) -> str:
@@ -138,8 +171,7 @@ def table(results: Sequence[Ratios]) -> str:
     rows |= {v.capitalize(): [r for r in bad if r.trial.version == v] for v in REGRESSIONS}
     points = (f"Status at {point:.0%}" for point in POINTS)
     header = ["Actual over forecast", "Runs", "Plan, typical", "Plan, slow", *points]
-    lines = [header, ["---"] * len(header), *([name, *_cells(of)] for name, of in rows.items())]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return figures.table(header, ([name, *_cells(of)] for name, of in rows.items()))
 
 
 def _cells(results: Sequence[Ratios]) -> list[str]:

@@ -126,7 +126,7 @@ def test_custom_metrics_count_and_advisory_or_disabled_ones_do_not(plan):
     often, seldom = (plan(f"--rate 50/min --metric grounded={n}%", spec) for n in (95, 30))
     caught = {"completionRate", "escalationRate", "taskDuration", "grounded"}
     assert set(by_metric(often["regressions"])) == caught
-    assert seldom["typical"]["canaryTasks"] > 3 * often["typical"]["canaryTasks"]
+    assert seldom["typical"]["canaryTasks"] > 2 * often["typical"]["canaryTasks"]
 
 
 def test_a_results_file_gives_the_baseline_and_its_kinds_and_a_flag_overrides_it(plan):

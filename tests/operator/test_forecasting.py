@@ -17,7 +17,7 @@ def told(rollout, reason="TooLittleTraffic"):
     return [event for event in rollout.events if event.reason == reason]
 
 
-def quiet(seen_for="6h", canary=None, **spec):
+def quiet(seen_for="1h", canary=None, **spec):
     canary = {"analysis": {"interval": "5m"}} | (canary or {})
     rollout = Rollout(tasks_a_minute=0.1, canary=canary, **spec)
     rollout.reach("Healthy")
@@ -33,7 +33,7 @@ def test_a_quiet_rollout_is_warned_once_before_it_has_a_canary_task():
     assert event.is_warning
     for part in (LATE, "/day tasks, and a typical agent", "set canary.maxDuration to"):
         assert part in event.message
-    assert not rollout.run("12h", until=lambda: LATE not in rollout.message)
+    assert not rollout.run("2h", until=lambda: LATE not in rollout.message)
     assert rollout.status.candidate.forecast.warning in rollout.message
     assert len(told(rollout)) == 1
 

@@ -160,6 +160,6 @@ def test_threshold_extends_by_an_hour_for_one_soft_failure():
 @pytest.mark.usefixtures("forecasts")
 def test_an_open_verdict_says_what_is_open_and_how_long_it_will_take():
     rollout = quick().start_canary()
-    rollout.until(lambda: rollout.status.analysis.time_to_go, "2m")
+    rollout.until(lambda: rollout.status.analysis.verdict.tasks_to_go, "2m")
     assert "still open" in rollout.message
     assert rollout.message.endswith(f"About {rollout.status.analysis.time_to_go} to go.")

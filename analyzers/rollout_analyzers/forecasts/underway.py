@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from rollout_analyzers import sequential
 from rollout_analyzers.estimates import Estimate, mean
-from rollout_analyzers.findings import Finding, all_passed, any_failed, enforced
+from rollout_analyzers.evalues import log_weighted_mean
+from rollout_analyzers.findings import all_passed, any_failed, enforced
 from rollout_analyzers.forecasts.baseline import Baseline, measured, typical
 from rollout_analyzers.forecasts.outlook import Outlook
 from rollout_analyzers.forecasts.phrasing import roughly
@@ -16,8 +17,9 @@ from rollout_api.evidence import Stage, pooled
 from rollout_api.metrics import MetricLimits
 from rollout_api.spec import Analysis, Canary
 
-# The odds, against its being unchanged, that a metric is on its guard, or just as it looks.
-_LOG_AT_GUARD = math.log(0.15)
+# The odds, against its being unchanged, that a metric is at a power of its guard, or as it looks.
+_LOG_HARMED = math.log(0.5)
+_HARM_POWERS = (1, 1.4, 2, 3)
 _LOG_AS_SEEN = math.log(0.03)
 # Until this many bursts' time has passed, the design effect is mostly a guess that will fall.
 _SETTLED_BURSTS = 30
@@ -36,23 +38,21 @@ def resumed(outlook: Outlook) -> Outlook | None:
         return None
     baseline = measured(past, analysis.metrics, outlook.baseline)
     is_settled = served >= _SETTLED_BURSTS * analysis.burst or any(s.by_key for s in past)
-    compared = [f for f in findings if f.comparison.metric in baseline]
-    return replace(
-        outlook,
-        baseline=baseline,
-        ratios={f.comparison.metric: _likeliest_ratio(f, baseline) for f in compared},
-        clustering={
-            f.comparison.metric: clustering
-            for f in compared
-            if is_settled
-            and (clustering := f.comparison.estimate.clustering) >= _LASTING_CLUSTERING
-        },
-    )
+    estimates = [f.comparison.estimate for f in findings if f.comparison.metric in baseline]
+    lasting = {
+        estimate.metric: estimate.clustering
+        for estimate in estimates
+        if is_settled and estimate.clustering >= _LASTING_CLUSTERING
+    }
+    ratios = {
+        e.metric: _likeliest_ratio(replace(e, clustering=lasting.get(e.metric, 1)), baseline)
+        for e in estimates
+    }
+    return replace(outlook, baseline=baseline, ratios=ratios, clustering=lasting)
 
 
-def _likeliest_ratio(finding: Finding, baseline: Baseline) -> float:
+def _likeliest_ratio(estimate: Estimate, baseline: Baseline) -> float:
     """Most versions change nothing, so a difference is believed only once it is hard to doubt."""
-    estimate = finding.comparison.estimate
     if not estimate.has_data or not (stable := baseline[estimate.metric].mean):
         return 1
     seen = estimate.ratio if estimate.ratio is not None else (mean(estimate.canary) or 0) / stable
@@ -60,9 +60,15 @@ def _likeliest_ratio(finding: Finding, baseline: Baseline) -> float:
 
 
 def _best_explanation(estimate: Estimate, seen: float) -> float:
-    likelihood = log_likelihood(estimate)
-    priors = {seen: _LOG_AS_SEEN, estimate.definition.limits.guard: _LOG_AT_GUARD, 1.0: 0.0}
-    return max(priors, key=lambda ratio: priors[ratio] + likelihood(ratio))
+    likelihood, limits = log_likelihood(estimate), estimate.definition.limits
+    as_seen = _LOG_AS_SEEN + likelihood(seen)
+    benign, ratio = max((likelihood(1), 1.0), (as_seen, seen))
+    harms = {size: likelihood(size) for size in (limits.guard**power for power in _HARM_POWERS)}
+    harm = log_weighted_mean([(1 / len(harms), value) for value in harms.values()])
+    if _LOG_HARMED + harm <= benign:
+        return ratio
+    weights = {size: math.exp(value - harm) / len(harms) for size, value in harms.items()}
+    return math.exp(sum(weight * math.log(size) for size, weight in weights.items()))
 
 
 def tasks_to_go(stage: Stage, limits: MetricLimits, *, concurrent: bool = True) -> int | None:
