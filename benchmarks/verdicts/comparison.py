@@ -71,7 +71,7 @@ def _own_cells(outcomes: Sequence[Outcome], *, is_bad: bool) -> list[str]:
     shares = [share(outcomes) for share in (_rolled_back, _promoted, _open_at_two_hours, _open)]
     timed = [o for o in outcomes if o.decision == "Rollback"] if is_bad else outcomes
     typical = statistics.fmean if is_bad else statistics.median
-    spent = [[o.tasks for o in timed], [o.minutes for o in timed]]
+    spent: list[list[float]] = [[o.tasks for o in timed], [o.minutes for o in timed]]
     causes = Counter(outcome.metric for outcome in outcomes if outcome.metric).most_common(1)
     cause = causes[0][0] if causes else ""
     return [*shares, *(amount(typical(values)) if values else "" for values in spent), cause]

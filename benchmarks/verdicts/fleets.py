@@ -29,8 +29,8 @@ class Results:
     key: Integers
     kind: Integers
 
-    def part(self, start: int, end: int) -> "Results":
-        return Results(*(column[start:end] for column in vars(self).values()))
+    def part(self, rows: slice | Integers) -> "Results":
+        return Results(*(column[rows] for column in vars(self).values()))
 
     def totals(self) -> Stage:
         """Without the breakdowns."""
@@ -130,7 +130,7 @@ class Fleet:
     def read_until(self, end: float) -> Reading:
         self._load_until(end)
         window, self.now = (self.now, end), end
-        results = self._results.part(*self._results.shows.searchsorted(window, side="right"))
+        results = self._results.part(slice(*self._results.shows.searchsorted(window, "right")))
         arrived = self._by_arrival[slice(*self._arrivals.searchsorted(window, side="right"))]
         on_canary = self._on_canary[arrived]
         canary, keys = int(on_canary.sum()), None
@@ -158,9 +158,8 @@ class Fleet:
         self._on_canary = np.where(is_ahead, tasks.draw < self._weight, self._on_canary)
         own = np.arange(len(is_ahead)), np.where(self._on_canary, CANARY, STABLE)
         self._ends, shows = tasks.finishes[own], tasks.shows[own]
-        order = np.argsort(shows)
-        columns = shows, self._on_canary, tasks.values[own], tasks.key, tasks.kind
-        self._results = Results(*(column[order] for column in columns))
+        self._results = Results(shows, self._on_canary, tasks.values[own], tasks.key, tasks.kind)
+        self._results = self._results.part(np.argsort(shows))
         self._canary_shows = self._results.shows[self._results.on_canary]
         self._by_arrival = np.argsort(tasks.arrives)
         self._arrivals = tasks.arrives[self._by_arrival]

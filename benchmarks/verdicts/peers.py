@@ -111,4 +111,4 @@ def _limits_for(workload: Workload) -> Floats:
     values = Stream(calm, Change(), rate=200_000).batch(0).values[:, STABLE]
     usual = _means((~np.isnan(values)).sum(axis=0), np.nansum(values, axis=0))
     limits = np.array([limits.guard for limits in _LIMITS]) * np.where(_IS_ABSOLUTE, 1, usual)
-    return np.maximum(limits, [_LEAST_LIMITS.get(metric, 0) for metric in METRICS])
+    return np.asarray(np.maximum(limits, [_LEAST_LIMITS.get(metric, 0) for metric in METRICS]))

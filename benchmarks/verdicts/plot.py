@@ -5,7 +5,7 @@ from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from benchmarks.verdicts.changes import REGRESSIONS
 from benchmarks.verdicts.scenarios import BASE
@@ -19,7 +19,6 @@ _LOOKS = {
     "window": ("#d55e00", "^"),
     "mann-whitney": ("#009e73", "D"),
 }
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "verdicts", "font.size": 10}
 
 
 def draw(trials: Trials, path: Path) -> None:
@@ -28,9 +27,9 @@ def draw(trials: Trials, path: Path) -> None:
     panels = (
         ("Identical versions rolled back", rolled_back, identical),
         ("Regressions promoted", promoted, regressions),
-        ("Mean minutes to roll one back", minutes_to_rollback, regressions),
+        ("Mean minutes to roll back a regression", minutes_to_rollback, regressions),
     )
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "verdicts"}):
         figure = Figure(figsize=(9.6, 3.5), layout="constrained")
         for axes, (title, measure, scenarios) in zip(figure.subplots(1, 3), panels, strict=True):
             for rule in trials.rules:
@@ -45,10 +44,12 @@ def draw(trials: Trials, path: Path) -> None:
                     zorder=3 if rule == OURS else 2,
                     label=TITLES[rule] + (" (reimplemented)" if "style" in TITLES[rule] else ""),
                 )
-            axes.set(title=title, xscale="log", xlabel="Tasks a minute")
+            axes.set_title(title, fontsize=10.5)
+            axes.set(xscale="log", xlabel="Tasks a minute")
             axes.set_xticks(trials.rates, [f"{rate:g}" for rate in trials.rates])
             if measure is minutes_to_rollback:
                 axes.set_yscale("log")
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
             else:
                 axes.set_ylim(-0.04, 1.04)

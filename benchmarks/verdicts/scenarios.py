@@ -29,7 +29,7 @@ class Scenario:
     rates: tuple[float, ...] = RATES
     is_clustered: bool = False
     """Its tasks are not independent, or are long, so it has the looser target."""
-    on_defaults: bool = False
+    pace: Literal["brisk", "steady", "default"] = "brisk"
     every_task: bool = True
 
     @property
@@ -38,6 +38,7 @@ class Scenario:
 
 
 BASE, DEFAULTS, EVERY_INTERVAL = "base", "default settings", "looks every 10 s"
+STEADY = "held at 10%"
 MIXED, MIXED_WITH_KINDS = "mixed workload", "mixed workload with kinds"
 
 _GOOD = {"identical": IDENTICAL, "harmless": HARMLESS}
@@ -69,8 +70,11 @@ _MIX = Workload(
     duration_spread=0.4, token_spread=0.5, kinds=((0.5, 0.2), (0.3, 0.7), (0.15, 2), (0.05, 8))
 )
 
+_Fleets = dict[str, tuple[Workload, *tuple[str, ...]]]
+
 _MEANS = ("duration +50%", "tokens +40%")
-_INDEPENDENT = {
+# Each fleet gets an identical version, and the regressions named.
+_INDEPENDENT: _Fleets = {
     "no errors": (Workload(completed=0.94, errored=0), "errors 0 to 4%"),
     "15% errors": (Workload(completed=0.79, errored=0.15), "errors x2"),
     "60% completion": (Workload(completed=0.6), "completion -10%"),
@@ -78,7 +82,7 @@ _INDEPENDENT = {
     "retry loops on both tracks": (Workload(loops=0.02), "tokens +40%"),
     "scrape gaps": (Workload(scrapes=Scrapes(gap_every_minutes=15)), "errors x2"),
 }
-_CLUSTERED = {
+_CLUSTERED: _Fleets = {
     "shared outages": (Workload(spells=_OUTAGES), "errors x2", "completion -10%"),
     "bursts on the canary": (Workload(minute_correlation=0.05), "errors x2"),
     "1-minute bursts on each track": (Workload(spells=_SHORT_BURSTS), "errors x5"),
@@ -103,8 +107,10 @@ def scenarios(recorded: Path | None = None) -> list[Scenario]:
         *_on("off the grid", usual, dict.fromkeys(_OFF_THE_GRID, 20), (5.0, 500.0)),
         *(replace(s, every_task=False) for s in _on(EVERY_INTERVAL, usual, {"outage": 60})),
     ]
-    on_defaults = _on(DEFAULTS, usual, dict.fromkeys(["identical", *REGRESSIONS], 20), (5.0, 500.0))
-    found += [replace(scenario, on_defaults=True, every_task=False) for scenario in on_defaults]
+    steady = _on(STEADY, usual, dict.fromkeys(REGRESSIONS, 40), (5.0, 500.0))
+    found += [replace(scenario, pace="steady") for scenario in steady]
+    on_defaults = _on(DEFAULTS, usual, dict.fromkeys(["identical", *REGRESSIONS], 10), (5.0, 500.0))
+    found += [replace(scenario, pace="default", every_task=False) for scenario in on_defaults]
     for fleet, (workload, *bad) in _INDEPENDENT.items():
         found += _on(fleet, workload, dict.fromkeys(["identical", *bad], 20), (5.0, 500.0))
     for fleet, (workload, *bad) in _CLUSTERED.items():

@@ -8,10 +8,10 @@ from benchmarks.verdicts.changes import REGRESSIONS
 from benchmarks.verdicts.figures import Figure, mean, share, table
 from benchmarks.verdicts.scenarios import (
     BASE,
-    DEFAULTS,
     EVERY_INTERVAL,
     MIXED,
     MIXED_WITH_KINDS,
+    STEADY,
     Scenario,
 )
 from benchmarks.verdicts.trials import Trials
@@ -88,11 +88,11 @@ def _rows(trials: Trials) -> Iterator[list[str]]:
     ):
         yield row(title, 0.05, worst(promoted, scenarios), ".0%")
     for version, most in _MOST_TASKS.items():
-        for fleet, note in ((BASE, ""), (EVERY_INTERVAL, f", {EVERY_INTERVAL}")):
+        for fleet in (BASE, EVERY_INTERVAL, STEADY):
+            title = "with the ramp" if fleet == BASE else fleet
             figures = each_rate(tasks_to_rollback, trials.named(fleet, version))
-            yield row(f"Mean canary tasks to rollback: {version}{note}", most, figures, ",")
-    # The default settings stay at 10% for two hours.
-    minutes = minutes_to_rollback(trials.of(trials.named(DEFAULTS, *REGRESSIONS), 500))
+            yield row(f"Mean tasks to rollback: {version}, {title}", most, figures, ",")
+    minutes = minutes_to_rollback(trials.of(trials.named(STEADY, *REGRESSIONS), 500))
     yield row("Mean minutes to rollback at 10%, over the seven", 12, {500: minutes}, ",")
     for version in REGRESSIONS:
         named, unnamed = (

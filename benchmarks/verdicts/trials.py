@@ -28,8 +28,21 @@ def brisk(rate: float) -> Canary:
     )
 
 
+def steady(rate: float) -> Canary:
+    """Without the ramp, and with time for as many canary tasks as the ramp has."""
+    ramped = brisk(rate)
+    return ramped.model_copy(update={"weights": (10,), "max_duration": 5 * ramped.max_duration})
+
+
+_PACES: dict[str, Callable[[float], Canary]] = {
+    "brisk": brisk,
+    "steady": steady,
+    "default": lambda _: Canary(),
+}
+
+
 def _sequential(scenario: Scenario, stream: Stream) -> Outcome:
-    canary = Canary() if scenario.on_defaults else brisk(stream.rate)
+    canary = _PACES[scenario.pace](stream.rate)
     return simulate(stream, canary, every_task=scenario.every_task)
 
 
