@@ -78,8 +78,9 @@ class Shadow(ShadowRules):
     """Start this many tasks in the past."""
     replicas: Annotated[int, Field(ge=1, le=100)] = 1
     """Pods for the shadow, and as many for the control."""
-    concurrency: Annotated[int, Field(ge=1, le=1000)] = 4
-    """The most tasks that the shadow works on at once. The control takes as many."""
+    concurrency: Annotated[int, Field(ge=1, le=1000)] = 32
+    """The most tasks that the shadow works on at once, if its pods take that many. So does the
+    control."""
     sample_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of tasks that is copied: of sticky keys, where tasks have one."""
     max_tokens: Annotated[int, Field(ge=1, le=10**15)] | None = None

@@ -11,6 +11,7 @@ import pytest
 
 from agentrollout.contract import HEADER_TASK_ID
 from nats_rig import NAMES
+from rollout_api.metrics import MetricLimits
 from rollout_api.shadow_verdict import Irregularities
 from rollout_backends.errors import UnavailableError
 from rollout_backends.jetstream import JetStream
@@ -35,6 +36,22 @@ async def outwait_patience(feed, is_running=True):
 
 async def checkpoint(feed):
     return parse_checkpoint((await CheckpointEntry(feed.jetstream, NAMES).read()).value)
+
+
+async def test_a_metric_that_is_added_in_mid_run_counts_results_that_were_waiting(rig):
+    limits = MetricLimits(custom={"cost": {"type": "Mean", "tolerance": 1.1, "guard": 2}})
+    async with shadow_rig(rig) as feed:
+        await feed.collect()
+        await feed.copy("a", "b")
+        await feed.report_everywhere("a")
+        await feed.report("shadow", "b", metrics={"cost": 5})
+        await feed.until(lambda progress: progress.tokens == 30 and progress.tally.pairs == 1)
+        feed.run = dataclasses.replace(feed.run, custom=tuple(limits.custom_definitions()))
+        for track in ("stable", "control"):
+            await feed.report(track, "b", metrics={"cost": 2})
+        progress = await feed.judged(2)
+    cost = progress.tally.custom["cost"]
+    assert (cost.baseline.total, cost.shadow.total, progress.tokens) == (2, 5, 40)
 
 
 @with_and_without_restarts

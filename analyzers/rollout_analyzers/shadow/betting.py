@@ -58,8 +58,8 @@ def log_inside(table: Table, guard: float, *, is_floor: bool) -> float:
         return log_above(table, guard)
     # The best share for equal rates of rare events that the two sides have on different tasks.
     best = (guard - 1) / (2 * guard)
-    # The larger ones win sooner where the input causes the events, so that both sides have them.
-    bets = ((0.8, 0.85 * best), (0.12, 1.8 * best), (0.08, 0.85))
+    # The large one wins sooner where the input causes the events, so that both sides have them.
+    bets = ((0.9, 0.8 * best), (0.1, 0.7))
     return log_wealth(scored(table, lambda before, after: guard * before - after), bets)
 
 
