@@ -225,7 +225,7 @@ def inputs(series, whose):
 
 def expected(name, labels):
     own = (r for r in RULES if r["alert"] == name)
-    rule = next(r for r in own if r["labels"].get("metric") == labels.get("metric"))
+    rule = next(r for r in own if r["labels"].get("metric") in (None, labels.get("metric")))
     annotations = {
         key: re.sub(r"\{\{ \.Labels\.(\w+) \}\}", lambda match: labels[match[1]], text)
         for key, text in rule["annotations"].items()
