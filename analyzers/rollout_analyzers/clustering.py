@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from rollout_analyzers.estimates import Estimate, variance
+from rollout_analyzers.estimates import Estimate, smoothed_rate, variance
 from rollout_analyzers.staging import KEY_CELLS, ROUTED
 from rollout_api.breakdown import Breakdown, Cell
-from rollout_api.evidence import Stage
+from rollout_api.evidence import Stage, Sums
 
 # The correlation between two tasks that is assumed at first, and the windows or keys it is worth.
 _IN_A_BURST = 0.05
@@ -81,12 +81,14 @@ def _windows(metric: str, stages: Sequence[Stage], seconds: float) -> Iterator[t
 
 
 def _variances(estimate: Estimate) -> tuple[float, float]:
-    """Of one task, on stable and on the canary. A rate's is pooled, so that none is zero."""
-    if estimate.definition.shape == "Mean":
-        return variance(estimate.stable), variance(estimate.canary)
-    both = estimate.stable + estimate.canary
-    rate = min(1, both.total / both.count)
-    return rate * (1 - rate), rate * (1 - rate)
+    """Of one task, on stable and on the canary."""
+    of = _variance_of_rate if estimate.is_rate else variance
+    return of(estimate.stable), of(estimate.canary)
+
+
+def _variance_of_rate(sums: Sums) -> float:
+    rate = smoothed_rate(sums)
+    return rate * (1 - rate)
 
 
 def _of_keys(estimate: Estimate, stages: Sequence[Stage]) -> float:

@@ -122,6 +122,11 @@ def _quotient(above: float, below: float) -> float | None:
     return above / below if below and math.isfinite(above / below) else None
 
 
+def smoothed_rate(sums: Sums) -> float:
+    """Never 0 or 1, which one task could disprove."""
+    return (min(sums.total, sums.count) + 0.5) / (sums.count + 1)
+
+
 def variance(sums: Sums) -> float:
     if sums.count <= 1:
         return 0

@@ -4,49 +4,75 @@ A provider's outage gives both tracks the same flood of errors. Counted, that wo
 precision that the canary errors no more than stable, whatever it does the rest of the time.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from rollout_analyzers.estimates import smoothed_rate
 from rollout_analyzers.likelihood import binomial
 from rollout_api.breakdown import Breakdown, Cell
 from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.metrics import Metric
 
-# Stable's error rate must be this far above its usual one, and this unlikely by chance.
-_RISE = 0.1
-_LOG_UNLIKELY = 5
+# An outage is a stretch that stable's usual error rate plus this explains far better.
+_RISE = 0.25
+_LOG_FAR_BETTER = 7
+# The usual rate is not known until the outages are out of it, so they are sought again.
+_ROUNDS = 3
+
+
+class _Window(NamedTuple):
+    stage: int
+    number: int
+    cell: Cell
 
 
 def without_outages(stages: Sequence[Stage]) -> Sequence[Stage]:
-    windows = {
-        (at, number): cell
+    windows = [
+        _Window(at, number, cell)
         for at, stage in enumerate(stages)
         if stage.by_time
-        for number, cell in stage.by_time.cells.get(Metric.ERROR_RATE, {}).items()
-        if cell[0]
-    }
-    troubled: set[tuple[int, int]] = set()
-    while calm := [cell for place, cell in windows.items() if place not in troubled]:
-        usual = sum(cell[1] for cell in calm) / sum(cell[0] for cell in calm)
-        found = {place for place, cell in windows.items() if _is_outage(cell, usual)}
-        if found <= troubled:
+        for number, cell in sorted(stage.by_time.cells.get(Metric.ERROR_RATE, {}).items())
+    ]
+    troubled: set[_Window] = set()
+    for _ in range(_ROUNDS):
+        usual = smoothed_rate(_errors([w for w in windows if w not in troubled], 0))
+        found = {w for spell in _spells(windows, usual) if _is_shared(spell, usual) for w in spell}
+        if found == troubled:
             break
-        troubled |= found
+        troubled = found
     if not troubled:
         return stages
     return [
-        _without(stage, {number for place, number in troubled if place == at})
+        _without(stage, {window.number for window in troubled if window.stage == at})
         for at, stage in enumerate(stages)
     ]
 
 
-def _is_outage(cell: Cell, usual: float) -> bool:
-    stable, stable_errors, _, canary, canary_errors, _ = cell
-    rate = stable_errors / stable
-    # Trouble on stable alone counts, or the canary would be held against stable's best minutes.
-    if rate < usual + _RISE or 2 * canary_errors < rate * canary:
-        return False
-    errors = Sums(count=stable, total=stable_errors)
-    return binomial(errors, rate) - binomial(errors, usual) >= _LOG_UNLIKELY
+def _errors(windows: Sequence[_Window], at: int) -> Sums:
+    return Sums(count=sum(w.cell[at] for w in windows), total=sum(w.cell[at + 1] for w in windows))
+
+
+def _spells(windows: Sequence[_Window], usual: float) -> Iterator[Sequence[_Window]]:
+    """Stable's spells of trouble, each from where a running score leaves zero to its peak."""
+    raised = min(usual + _RISE, (1 + usual) / 2)
+    for_error, for_other = math.log(raised / usual), math.log((1 - raised) / (1 - usual))
+    start, peak_at, score, peak = 0, 0, 0.0, 0.0
+    for at, window in enumerate(windows):
+        count, errors = window.cell[:2]
+        score += errors * for_error + (count - errors) * for_other
+        if score >= peak:
+            peak_at, peak = at, score
+        if score <= max(0, peak - _LOG_FAR_BETTER) or at == len(windows) - 1:
+            if peak >= _LOG_FAR_BETTER:
+                yield windows[start : peak_at + 1]
+            start, score, peak = at + 1, 0, 0
+
+
+def _is_shared(spell: Sequence[_Window], usual: float) -> bool:
+    """Trouble on stable alone counts, or the canary would be held against stable's best minutes."""
+    canary, halfway = _errors(spell, 3), (usual + smoothed_rate(_errors(spell, 0))) / 2
+    return binomial(canary, halfway) >= binomial(canary, usual)
 
 
 def _without(stage: Stage, numbers: set[int]) -> Stage:
