@@ -136,7 +136,7 @@ def trials(runs: int) -> list[Trial]:
 
 def report(runs: int = 3, mapper: Mapper = map) -> str:
     """Markdown. `mapper` may be a process pool's `map`."""
-    shadows = mapper(_after_a_shadow, [(*case, 5 * runs) for case in SHADOWS.items()])
+    shadows = mapper(_after_a_shadow, [(*case, 4 * runs) for case in SHADOWS.items()])
     return f"{table(list(mapper(run, trials(runs))))}\n\n{figures.table(_SHADOW_HEADER, shadows)}"
 
 

@@ -150,3 +150,10 @@ def test_threshold_is_told_its_risks_and_not_a_proof(run, plan):
     assert made["typical"]["seconds"] == made["slow"]["seconds"] == 7200
     assert 0.3 < made["chanceOfFalseAlarm"] < 0.7
     assert "Threshold judges after 2 hours" in run("--rate 50/min", spec).stdout
+
+
+def test_a_stable_that_is_past_an_absolute_limit_is_promised_no_promotion(run):
+    records = [{"outcome": "completed", "context_utilization": 0.9}] * 5
+    text = run("--rate 5/min", None, records).stdout
+    assert text.startswith("No promotion is in sight")
+    assert "contextUtilization is past the tolerance" in text

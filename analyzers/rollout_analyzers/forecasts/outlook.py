@@ -97,7 +97,8 @@ class Outlook:
         def suffices(tasks: float) -> bool:
             return self.is_decided_by(self.schedule.time_of(tasks), confidence)
 
-        tasks = odds.least(suffices, 1, HORIZON_TASKS) if self.deciding else math.inf
+        in_time = self.schedule.canary_tasks(self.canary.max_duration.total_seconds())
+        tasks = odds.least(suffices, 1, max(HORIZON_TASKS, in_time)) if self.deciding else math.inf
         seconds = self.schedule.time_of(tasks)
         return Arrival(seconds if self.harmed else max(seconds, self.earliest_promotion), tasks)
 

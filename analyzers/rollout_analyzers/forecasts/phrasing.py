@@ -23,7 +23,7 @@ def format_span(seconds: float) -> str:
 def format_rate(tasks_a_second: float) -> str:
     """As `--rate` takes it."""
     if tasks_a_second >= 1 / 60:
-        return f"{float(f'{60 * tasks_a_second:.3g}'):g}/min"
+        return f"{float(f'{60 * tasks_a_second:.3g}'):.10g}/min"
     return f"{float(f'{86_400 * tasks_a_second:.3g}'):g}/day"
 
 

@@ -18,7 +18,7 @@ from rollout_api.metrics import MetricLimits
 from rollout_api.spec import Analysis, Canary
 
 # The odds, against its being unchanged, that a metric is at a power of its guard, or as it looks.
-_LOG_HARMED = math.log(0.5)
+_LOG_HARMED = math.log(0.2)
 _HARM_POWERS = (1, 1.4, 2, 3)
 _LOG_AS_SEEN = math.log(0.03)
 # Until this many bursts' time has passed, the design effect is mostly a guess that will fall.

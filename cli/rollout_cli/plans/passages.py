@@ -20,6 +20,8 @@ def shadowed(shadow: Shadow, outlook: Outlook) -> Shadowed:
 
 
 def passage(outlook: Outlook, shadow: Shadow | None, confidence: float = TYPICAL) -> Passage:
+    if outlook.harmed:
+        return Passage(fits=False)
     before = shadowed(shadow, outlook) if shadow else None
     outlook = before.canary() if before else outlook
     seconds = outlook.verdict(confidence).seconds

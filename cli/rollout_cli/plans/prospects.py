@@ -33,8 +33,8 @@ def plan_for(inputs: Inputs) -> Plan:
         typical=typical,
         slow=slow,
         chance_of_false_alarm=false_alarm,
-        regressions=catches(outlook, shadow),
-        remedies=() if late.fits else tuple(remedies(inputs, late, case)),
+        regressions=() if outlook.harmed else catches(outlook, shadow),
+        remedies=() if late.fits or outlook.harmed else tuple(remedies(inputs, late, case)),
         notes=(*_notes(inputs), *_shadow_notes(inputs), *inputs.notes),
     )
 

@@ -35,7 +35,7 @@ def _headline(plan: Plan) -> str:
             "tolerance, which rolls them back or extends the soak."
         )
     elif plan.typical.seconds is None:
-        text = "No verdict on a good version is in sight."
+        return "No promotion is in sight for a version that is just like stable."
     else:
         text = f"A good version is proven in about {typical} (slow case: {slow})."
     if plan.slow.fits and plan.typical.fits:
