@@ -62,7 +62,7 @@ def test_a_custom_metric_rolls_back_unless_it_is_advisory(new_rollout, source):
     assert checks["refnuded"].state == "NotReported"
     assert "contextUtilization" not in checks
 
-    rollout.request("diagnose", bad.stable)
+    rollout.request("diagnose", bad.history[0].but(revision=bad.stable.revision))
     findings = rollout.status().diagnosis.findings
     assert [f.state for f in findings if "refunded" in f.message] == ["Passed"]
     assert [f.state for f in findings if "refnuded" in f.message] == ["Failed"]
