@@ -5,21 +5,19 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.verdicts import comparison, forecasts, targets, trials
+from benchmarks.verdicts import comparison, forecasts, quiet, shadow, targets, trials
 from benchmarks.verdicts.scenarios import RATES, Scenario, scenarios
 from rollout_cli.errors import InputError
 
-
-def _forecasts(options: argparse.Namespace) -> str:
-    with ProcessPoolExecutor(options.jobs) as pool:
-        return forecasts.report(mapper=pool.map)
-
-
-_SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {"forecasts": _forecasts}
+_SECTIONS: dict[str, Callable[[argparse.Namespace, Executor], str]] = {
+    "shadow": lambda asked, pool: shadow.report(asked.runs, asked.seed, asked.recorded, pool.map),
+    "quiet": lambda asked, pool: quiet.report(asked.runs, asked.seed, pool.map),
+    "forecasts": lambda _, pool: forecasts.report(mapper=pool.map),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -41,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _report(trials.run(chosen, options.rules, options.seed, options.jobs), options)
     for name, section in _SECTIONS.items():
         if not options.only or name in options.only:
-            print(f"## {name.capitalize()}\n\n{section(options)}\n", flush=True)
+            with ProcessPoolExecutor(options.jobs) as pool:
+                print(f"## {name.capitalize()}\n\n{section(options, pool)}\n", flush=True)
 
 
 def _report(done: trials.Trials, options: argparse.Namespace) -> None:
