@@ -182,7 +182,7 @@ def replaying(tasks, **settings):
 
 
 def test_a_replay_goes_on_while_it_may_clear_more_guards():
-    strict = {"analysis": {"metrics": {"errorRate": {"tolerance": 1.1, "guard": 1.7}}}}
+    strict = {"analysis": {"metrics": {"errorRate": {"tolerance": 1, "guard": 1.05}}}}
     rollout = replaying(2000, canary=strict).start_shadow()
     rollout.until(lambda: rollout.status.comparison)
     rollout.until(lambda: rollout.status.comparison.verdict.decision == "Pass")

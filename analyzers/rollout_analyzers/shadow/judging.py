@@ -27,7 +27,7 @@ _HARMS = {
     Metric.TASK_DURATION: "Slower",
     Metric.TOKEN_USAGE: "Costlier",
 }
-_METRIC_BEHIND = {
+_METRIC_BEHIND: dict[str, Metric] = {
     "success": Metric.COMPLETION_RATE,
     "newFailures": Metric.COMPLETION_RATE,
     "errors": Metric.ERROR_RATE,

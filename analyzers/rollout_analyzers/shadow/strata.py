@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from rollout_analyzers.outages import without_outages
 from rollout_analyzers.shadow.betting import scored
 from rollout_analyzers.staging import key_cell
-from rollout_api.breakdown import Breakdown
+from rollout_api.breakdown import Breakdown, Cell
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Metric
 from rollout_api.pair_tally import Counts, PairTally, Strata, Table
@@ -67,7 +67,7 @@ def calm_blocks(tally: PairTally) -> list[int]:
 
     The shadow may have been at other tasks by then, so its own errors have no say in this.
     """
-    row = {
+    row: dict[int, Cell] = {
         number: (sum(counts), counts[2] + counts[3], 0) * 2
         for number, counts in blocks_of(tally, Metric.ERROR_RATE).items()
     }
