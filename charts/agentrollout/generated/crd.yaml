@@ -3999,8 +3999,10 @@ spec:
                     minimum: 0
                     type: number
                   concurrency:
-                    default: 4
-                    description: The most tasks that the shadow works on at once. The control takes as many.
+                    default: 32
+                    description: 'The most tasks that the shadow works on at once, if its pods take that many. So does the
+
+                      control.'
                     maximum: 1000
                     minimum: 1
                     type: integer
