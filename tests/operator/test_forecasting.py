@@ -72,7 +72,7 @@ def test_threshold_is_warned_when_min_tasks_is_out_of_reach():
 
 
 def test_a_busy_rollout_is_not_warned_and_its_forecast_counts_down_between_renewals():
-    rollout = Rollout(tasks_a_minute=20).start_canary()
+    rollout = Rollout(tasks_a_minute=20, canary={"analysis": {"interval": "1m"}}).start_canary()
     rollout.run("20m")
     forecasts, to_go = set(), []
     for _ in range(10):
@@ -88,7 +88,7 @@ def test_a_busy_rollout_is_not_warned_and_its_forecast_counts_down_between_renew
 
 def test_an_advisory_metric_that_fails_is_told_once():
     analysis = {"burst": "1s", "metrics": {"tokenUsage": {"advisory": True}}}
-    rollout = quick(canary={"minDuration": "5m", "analysis": analysis})
+    rollout = quick(tasks_a_minute=600, canary={"minDuration": "2m", "analysis": analysis})
     rollout.start_canary(dataclasses.replace(GOOD, tokens=5 * GOOD.tokens)).finish()
     (event,) = told(rollout, "AdvisoryFailed")
     assert event.message.startswith("tokenUsage ")

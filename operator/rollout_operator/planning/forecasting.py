@@ -5,6 +5,7 @@ A forecast costs as much as some thirty looks, so it is kept in status until muc
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from rollout_analyzers.estimates import spread
 from rollout_analyzers.forecasts.baseline import Baseline, Measure, typical
@@ -34,6 +35,12 @@ _AT_THE_DEADLINE = {
     "Rollback": "it will be rolled back",
     "PromoteIfNoHarm": "it will be promoted unproven, if no harm shows",
 }
+
+
+class _Rate(NamedTuple):
+    a_second: float
+    doubt: float
+    """How many times higher it may well be, for so few tasks having been counted."""
 
 
 def forewarn(context: Context, step: Step) -> Step:
@@ -93,8 +100,8 @@ def _is_stale(candidate: Candidate, made_for: str) -> bool:
     )
 
 
-def _rate(context: Context, status: Status, candidate: Candidate) -> float | None:
-    """Tasks a second: in the canary's present period, drawn towards what was counted before it."""
+def _rate(context: Context, status: Status, candidate: Candidate) -> _Rate | None:
+    """In the canary's present period, drawn towards what was counted before it."""
     evidence, tasks, seconds = candidate.evidence, 0.0, 0.0
     if (validation := status.validation) and not validation.gap:
         # With no tasks there is no look, so time that was not read had none.
@@ -108,7 +115,8 @@ def _rate(context: Context, status: Status, candidate: Candidate) -> float | Non
         tasks += period.reported.stable + period.reported.canary
         seconds += max(0, (period.read_until - period.since - context.scrape_lag).total_seconds())
     is_known = seconds > 0 and (tasks >= _FEWEST_TASKS or seconds >= _QUIET_SECONDS)
-    return max(tasks, 1) / seconds if is_known else None
+    tasks = max(tasks, 1)
+    return _Rate(tasks / seconds, 1 + 2 / math.sqrt(tasks)) if is_known else None
 
 
 def _earlier_baseline(context: Context, status: Status) -> tuple[Baseline, str]:
@@ -127,7 +135,7 @@ def _earlier_baseline(context: Context, status: Status) -> tuple[Baseline, str]:
 
 
 def _forecast(
-    context: Context, status: Status, candidate: Candidate, rate: float, made_for: str
+    context: Context, status: Status, candidate: Candidate, rate: _Rate, made_for: str
 ) -> Forecast:
     spec, evidence, old = context.spec, candidate.evidence, candidate.forecast
     baseline, source = _earlier_baseline(context, status)
@@ -143,7 +151,7 @@ def _forecast(
     outlook = resumed(
         Outlook(
             spec.canary,
-            rate,
+            rate.a_second,
             baseline,
             spec.tasks.timeout.total_seconds(),
             past=evidence.stages,
@@ -154,9 +162,9 @@ def _forecast(
     if outlook and spec.shadow and is_shadowing(candidate):
         outlook = Shadowed(spec.shadow, outlook).canary()
     arrival = outlook.verdict() if outlook else Arrival(math.inf, math.inf)
-    basis = f"about {format_rate(rate)} tasks, and {source}"
+    basis = f"about {format_rate(rate.a_second)} tasks, and {source}"
     was_late = bool(old and old.warning and old.made_for == made_for)
-    is_late = outlook and _is_late(outlook, arrival, was_late=was_late)
+    is_late = outlook and _is_late(outlook, arrival, rate, was_late=was_late)
     warning = _warning(outlook, arrival, basis) if outlook and is_late else None
     in_sight = math.isfinite(arrival.seconds)
     return Forecast(
@@ -171,7 +179,7 @@ def _forecast(
     )
 
 
-def _is_late(outlook: Outlook, arrival: Arrival, *, was_late: bool) -> bool:
+def _is_late(outlook: Outlook, arrival: Arrival, rate: _Rate, *, was_late: bool) -> bool:
     """A warning stands until the forecast fits twice over, so that it does not come and go."""
     served = outlook.at.seconds
     left = outlook.canary.max_duration.total_seconds() - served
@@ -181,14 +189,15 @@ def _is_late(outlook: Outlook, arrival: Arrival, *, was_late: bool) -> bool:
         return was_late  # It may yet turn out to be a good version with bad luck.
     if was_late:
         return arrival.seconds > max(served + left / 2, outlook.canary.min_duration.total_seconds())
-    return arrival.seconds > served + left
+    return arrival.seconds > served + left * rate.doubt
 
 
 def _warning(outlook: Outlook, arrival: Arrival, basis: str) -> str:
     canary = outlook.canary
     expected = "No verdict is in sight"
     if math.isfinite(arrival.seconds):
-        more = format_count(max(1, roughly(arrival.canary_tasks)), "more canary task")
+        tasks = outlook.schedule.canary_tasks(arrival.seconds)
+        more = format_count(max(1, roughly(tasks)), "more canary task")
         expected = f"A verdict needs about {format_span(arrival.seconds)} ({more})"
     changes = ["raise canary.weights"]
     if enough := as_deadline(outlook.without_deadline().verdict(SLOW).seconds):
