@@ -22,7 +22,7 @@ _RATE = 150 / (24 * 60)
 _SHADOW = Shadow(replay=3000)
 # For the shadow's pods to start, and again for the canary's.
 _STARTING_HOURS = 2 / 60
-_GOOD_RUNS, _BAD_RUNS = 100, 25
+_GOOD_RUNS, _BAD_RUNS = 100, 40
 
 
 @dataclass(frozen=True)
