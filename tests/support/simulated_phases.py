@@ -11,6 +11,8 @@ PHASES = get_args(Phase)
 
 def quick(first: Agent = GOOD, **settings: Any) -> Rollout:
     canary = {"minDuration": "1m"} | settings.pop("canary", {})
+    # With the default burst, the few minutes that these run for would count as few tasks.
+    canary["analysis"] = {"burst": "1s"} | canary.get("analysis", {})
     return Rollout(first, **{"tasks_a_minute": 1200} | settings, canary=canary)
 
 
