@@ -110,7 +110,6 @@ def compare(
     with exiting_on_errors():
         from rollout_api.metrics import MetricLimits
         from rollout_cli import comparing
-        from rollout_cli.manifest_spec import read_spec
         from rollout_cli.records.reading import RecordFile
         from rollout_cli.reports.printing import print_page
 
@@ -126,7 +125,11 @@ def compare(
         }
         given = {rule: value for rule, value in options.items() if value is not None}
         mark = cast("DecimalMark | None", decimal)
-        limits = read_spec(manifest).canary.analysis.metrics if manifest else MetricLimits()
+        limits = MetricLimits()
+        if manifest:
+            from rollout_cli.manifest_spec import read_spec
+
+            limits = read_spec(manifest).canary.analysis.metrics
         custom = limits.custom_definitions()
         before, after = RecordFile(baseline, mark, custom), RecordFile(candidate, mark, custom)
         if mode is Mode.SHADOW:
