@@ -156,9 +156,9 @@ spec:
                     properties:
                       burst:
                         default: 1m
-                        description: 'How long a run of bad luck on one track may last. Short of gross harm, a rollback takes a
+                        description: 'How long a run of bad luck on one track may last. Short of gross harm, a rollback takes five
 
-                          few of these.'
+                          of these.'
                         maxLength: 48
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -323,6 +323,9 @@ spec:
                               - fieldPath: .guard
                                 message: 'must be further from 1 than tolerance, on the same side: such as 1.1 and 2 where more is worse, or 0.95 and 0.9 where less is worse'
                                 rule: 'self.guard > self.tolerance ? self.tolerance >= 1.0 : self.guard < self.tolerance && self.tolerance <= 1.0'
+                              - fieldPath: .type
+                                message: 'cannot change, because evidence is kept under the metric''s name: rename it'
+                                rule: self.type == oldSelf.type
                             default: {}
                             description: Your own, by their names in a result record's `metrics`.
                             maxProperties: 8
@@ -8147,9 +8150,9 @@ spec:
                               description: The harm that must be ruled out before promotion.
                               type: number
                             harmEvidence:
-                              description: '`Sequential`: the e-value for being past the tolerance. 20 times the number of
+                              description: '`Sequential`: the e-value for being past the tolerance. 100 rolls back, and 20 more for
 
-                                metrics, and at least 120, rolls back.'
+                                each custom metric.'
                               type: number
                             metric:
                               description: One of the six, or one of `custom`.

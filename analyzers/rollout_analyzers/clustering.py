@@ -10,8 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import pairwise
 
 from rollout_analyzers.estimates import Estimate, smoothed_rate, variance
+from rollout_analyzers.persistence import is_gross
 from rollout_analyzers.staging import KEY_CELLS, ROUTED
 from rollout_api.breakdown import Breakdown, Cell
 from rollout_api.evidence import Stage, Sums
@@ -22,8 +24,8 @@ _BURST_GUESS_WEIGHT = 3
 _OF_A_KEY = {"Rate": 0.1, "Mean": 0.5}
 _KEY_GUESS_WEIGHT = 2
 # A canary that breaks in mid-run varies from window to window as no burst does. Without a bound,
-# the worse it broke, the more it would be excused.
-_WORST_BURST = 0.25
+# the worse it broke, the more it would be excused. This is a correlation times a number of bursts.
+_WORST_BURST = 2
 _ALWAYS_EXCUSABLE = 3
 
 
@@ -33,7 +35,14 @@ def with_clustering(estimate: Estimate, stages: Sequence[Stage], burst: timedelt
     guessed, seen = _of_bursts(estimate, stages, burst)
     of_keys = _of_keys(estimate, stages)
     excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / _IN_A_BURST * (guessed - 1)
-    return replace(estimate, clustering=max(1, seen, of_keys), excusable=max(excusable, of_keys))
+    if seen > guessed and is_gross(estimate, stages, burst):
+        excusable = guessed
+    return replace(
+        estimate,
+        clustering=max(1, min(seen, excusable), of_keys),
+        # A canary that has been lucky with its bursts also looks steadier than it is.
+        cautious_clustering=max(1, 2 * seen - 1, of_keys),
+    )
 
 
 def _of_bursts(
@@ -60,11 +69,23 @@ def _of_bursts(
     if freedom < 0.1:
         return guess, guess
     centre = sum(w * d for w, d in zip(weights, differences, strict=True)) / sum(weights)
-    seen = sum((w * (d - centre)) ** 2 for w, d in zip(weights, differences, strict=True))
-    ratio = seen / independent * (freedom + 1) / freedom
+    residuals = [w * (d - centre) for w, d in zip(weights, differences, strict=True)]
+    ratio = sum(r * r for r in residuals) / independent * (freedom + 1) / freedom
     blend = (_BURST_GUESS_WEIGHT * guess + freedom * ratio) / (_BURST_GUESS_WEIGHT + freedom)
     # Less one standard error, so that independent tasks do not pay for the estimate's own noise.
-    return guess, blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
+    seen = blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
+    if seen <= guess:
+        return guess, seen
+    # A burst of errors raises the canary's own variance too, against which it then looks small.
+    hidden = max(1, on_canary / on_stable) if estimate.is_rate else 1
+    return guess, guess + (seen - guess) * hidden * _windows_a_burst(residuals)
+
+
+def _windows_a_burst(residuals: Sequence[float]) -> float:
+    """How much more a sum of windows varies because each is like the one before."""
+    together = sum(first * second for first, second in pairwise(residuals))
+    correlation = min(max(0, together / sum(r * r for r in residuals)), 0.9)
+    return (1 + correlation) / (1 - correlation)
 
 
 def _windows(metric: str, stages: Sequence[Stage], seconds: float) -> Iterator[tuple[Cell, float]]:
@@ -75,9 +96,8 @@ def _windows(metric: str, stages: Sequence[Stage], seconds: float) -> Iterator[t
             own = Breakdown.model_construct(level=stage.by_time.level, cells={metric: row})
             wide = own.at_level(level)
             share = 2.0 ** (level - wide.level)
-            yield from (
-                (cell, share) for cell in wide.cells[metric].values() if cell[0] and cell[3]
-            )
+            cells = (cell for _, cell in sorted(wide.cells[metric].items()))
+            yield from ((cell, share) for cell in cells if cell[0] and cell[3])
 
 
 def _variances(estimate: Estimate) -> tuple[float, float]:

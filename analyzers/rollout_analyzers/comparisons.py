@@ -40,6 +40,8 @@ class Comparison:
     basis: Basis = Basis.PER_TASK
     scale: float = 1
     """What the limits are multiplied by."""
+    may_be_a_burst: bool = False
+    """Whatever harm it shows has not lasted yet."""
 
     @property
     def metric(self) -> str:
@@ -60,7 +62,7 @@ class Comparison:
 
     @property
     def may_fail(self) -> bool:
-        return self.basis is not Basis.UNSETTLED
+        return self.basis is not Basis.UNSETTLED and not self.may_be_a_burst
 
 
 def compare(stages: Sequence[Stage], limits: MetricLimits) -> list[Comparison]:

@@ -38,9 +38,9 @@ class Estimate:
     dispersion: float = 0
     """Of a mean: the squared coefficient of variation, on the track that varies more."""
     clustering: float = 1
-    """How many tasks count as one."""
-    excusable: float = math.inf
-    """The most clustering that may excuse harm. More than that is a fault that came and stayed."""
+    """How many tasks count as one, as evidence of harm."""
+    cautious_clustering: float = 1
+    """The same, as evidence of safety."""
 
     @classmethod
     def of(cls, definition: Definition, stages: Sequence[Stage]) -> "Estimate":

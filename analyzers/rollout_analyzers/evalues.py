@@ -13,6 +13,9 @@ from rollout_analyzers.likelihood import binomial, log_likelihood
 from rollout_api.metrics import Limits, Metric
 
 SHOWN = math.log(20)
+# Any of five comparisons can roll back, so they share the 5% risk. To pass, all must: no sharing.
+COMPARISONS = 5
+HARM_SHOWN = SHOWN + math.log(COMPARISONS)
 
 _HARM_WEIGHTS = (0.15, 0.35, 0.25, 0.15, 0.10)
 _SAFETY_WEIGHTS = (0.7, 0.3)
@@ -37,8 +40,7 @@ def log_harm(estimate: Estimate, limits: Limits, scale: float = 1) -> float:
         return 0
     ratios = (scale * tolerance * factor for factor in _harm_factors(limits))
     bets = zip(_HARM_WEIGHTS, ratios, strict=True)
-    clustering = min(estimate.clustering, estimate.excusable)
-    return _log_mixture(estimate, scale * tolerance, bets, clustering)
+    return _log_mixture(estimate, scale * tolerance, bets, estimate.clustering)
 
 
 def can_show_harm(estimate: Estimate) -> bool:
@@ -53,7 +55,7 @@ def log_safety(estimate: Estimate, limits: Limits, scale: float = 1) -> float:
     healthy = limits.tolerance * _HEALTHY_CONTEXT if estimate.is_absolute else 1
     values = (scale * healthy, scale * limits.tolerance)
     bets = zip(_SAFETY_WEIGHTS, values, strict=True)
-    return _log_mixture(estimate, scale * limits.guard, bets, estimate.clustering)
+    return _log_mixture(estimate, scale * limits.guard, bets, estimate.cautious_clustering)
 
 
 def log_rarity(estimate: Estimate, limits: Limits) -> float:
@@ -67,7 +69,7 @@ def log_rarity(estimate: Estimate, limits: Limits) -> float:
     floor = _ESCALATION_FLOOR if estimate.metric == Metric.ESCALATION_RATE else _FLOOR
     floor *= min(limits.guard - 1, 1)
     evidence = binomial(estimate.canary, floor / 4) - binomial(estimate.canary, floor)
-    return evidence / estimate.clustering
+    return evidence / estimate.cautious_clustering
 
 
 def is_rare_event(estimate: Estimate) -> bool:

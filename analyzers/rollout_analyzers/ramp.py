@@ -8,14 +8,21 @@ _TASKS_TO_STEP_UP = (5, 20)
 _MIN_TIMED_TASKS = 5
 
 
-def tasks_to_step_up(step: int) -> int:
-    """The new canary tasks that this position in `weights` needs before the next."""
-    return _TASKS_TO_STEP_UP[step > 0]
+def tasks_to_step_up(step: int, *, is_vouched_for: bool) -> int:
+    """The new canary tasks that this position in `weights` needs before the next.
+
+    A revision whose shadow ruled out a guard has done hundreds of real tasks already.
+    """
+    return 1 if is_vouched_for else _TASKS_TO_STEP_UP[step > 0]
 
 
 def slow_task_seconds(durations: Sums) -> float:
-    """About the 95th percentile, which is how long results are set aside after a new weight."""
+    """How long results are set aside after a new weight: about the 95th percentile.
+
+    Under a heavy tail it is longer, because much of the mean then lies past that percentile.
+    """
     if durations.count < _MIN_TIMED_TASKS:
         return math.inf
     mean = durations.total / durations.count
-    return mean + 2 * math.sqrt(max(durations.squares / durations.count - mean**2, 0))
+    variance = max(durations.squares / durations.count - mean**2, 0)
+    return max(mean + 2 * math.sqrt(variance), 3 * variance / mean if mean else 0)

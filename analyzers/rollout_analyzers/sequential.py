@@ -9,6 +9,7 @@ from rollout_analyzers.clustering import with_clustering
 from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.estimates import Estimate
 from rollout_analyzers.evalues import (
+    COMPARISONS,
     SHOWN,
     can_show_harm,
     is_rare_event,
@@ -20,11 +21,11 @@ from rollout_analyzers.evalues import (
 from rollout_analyzers.findings import Finding, all_passed, any_failed, enforced, task_counts
 from rollout_analyzers.kinds import like_with_like
 from rollout_analyzers.outages import without_outages
+from rollout_analyzers.persistence import is_brief, is_gross
 from rollout_analyzers.verdicts import build_verdict
-from rollout_api.evidence import Stage
+from rollout_api.evidence import DEFAULT_BURST, Stage
 from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.shadow_verdict import ClearedGuard
-from rollout_api.spec import Analysis
 from rollout_api.verdict import Verdict
 
 HARM_SUSPECTED = math.log(5)
@@ -38,7 +39,6 @@ WAIVER_AFTER = timedelta(hours=2)
 # were not concurrent, only a slowdown of this times the tolerance rolls back.
 DRIFT = 1.25
 
-_BURST = Analysis().burst
 # The rest stays on all tasks together, which shows a rise that only the dearest kind has.
 _BET_ON_KINDS = 0.8
 
@@ -50,7 +50,7 @@ def judge(
     cleared: Sequence[ClearedGuard] = (),
     *,
     concurrent: bool = True,
-    burst: timedelta = _BURST,
+    burst: timedelta = DEFAULT_BURST,
     tasks_to_go: int | None = None,
 ) -> Verdict:
     """`cleared` holds the guards that the shadow ruled out. `tasks_to_go` is only shown."""
@@ -72,17 +72,23 @@ def examine(
     served: timedelta,
     cleared: Sequence[ClearedGuard] = (),
     concurrent: bool = True,
-    burst: timedelta = _BURST,
+    burst: timedelta = DEFAULT_BURST,
 ) -> list[Finding]:
     """Each metric's state and exact evidence, without the wording."""
     stages = without_outages(stages)
+    brief = is_brief(stages, burst)
     comparisons = [
-        replace(c, estimate=with_clustering(c.estimate, stages, burst))
-        for c in compare(stages, limits)
+        replace(
+            comparison,
+            estimate=with_clustering(estimate := comparison.estimate, stages, burst),
+            may_be_a_burst=brief
+            and not (estimate.is_absolute or is_gross(estimate, stages, burst)),
+        )
+        for comparison in compare(stages, limits)
     ]
-    # Any metric can roll back, so they share the 5% risk. All must pass, so those need not.
-    sharing = max(len(Metric), sum(not c.limits.advisory for c in comparisons))
-    shown = SHOWN + math.log(sharing)
+    # The test of a share treats each value as all or nothing, and spends next to none of the risk.
+    sharing = sum(not (c.limits.advisory or c.estimate.is_absolute) for c in comparisons)
+    shown = SHOWN + math.log(max(sharing, COMPARISONS))
     return [
         _carry_over(_examine(comparison, stages, served, concurrent, shown), cleared)
         for comparison in comparisons

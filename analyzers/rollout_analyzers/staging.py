@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 from typing import Literal, Protocol
-from zlib import crc32
 
 from rollout_analyzers.samples import Measured, SampleBuilder
 from rollout_api.breakdown import Breakdown, Cells
@@ -37,7 +37,8 @@ def kind_cell(kind: str) -> int:
 
 
 def _hash(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
+    # Not a checksum, which spreads `tenant-1` to `tenant-32` so evenly that they look like many.
+    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=4).digest())
 
 
 _Tracks = dict[str, SampleBuilder]

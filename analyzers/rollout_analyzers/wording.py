@@ -29,6 +29,8 @@ def describe_check(finding: Finding) -> str:
         return f"{_measurement(comparison)}, {finding.ratio_by_kind:.2f}x on tasks of one kind"
     if finding.state != "Open":
         return _measurement(comparison)
+    if not comparison.is_within_tolerance and comparison.may_be_a_burst:
+        return f"{_measurement(comparison)}, but that may be a burst"
     if not comparison.is_within_tolerance and not comparison.may_fail:
         return f"{_measurement(comparison)}, but the canary may be completing more tasks"
     if not comparison.is_within_tolerance:

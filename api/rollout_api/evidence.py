@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import timedelta
 
 from pydantic import Field
 
 from rollout_api.breakdown import Breakdown
 from rollout_api.model import Stored
+
+DEFAULT_BURST = timedelta(minutes=1)
 
 
 class Sums(Stored):

@@ -133,7 +133,12 @@ class CustomMetric(Limits):
                 "must be further from 1 than tolerance, on the same side: such as 1.1 and 2 where "
                 "more is worse, or 0.95 and 0.9 where less is worse",
                 ".guard",
-            )
+            ),
+            rule(
+                "self.type == oldSelf.type",
+                "cannot change, because evidence is kept under the metric's name: rename it",
+                ".type",
+            ),
         )
     )
 

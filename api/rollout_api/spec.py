@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.config import JsonDict
 
+from rollout_api.evidence import DEFAULT_BURST
 from rollout_api.isolation import Isolation, Overrides
 from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.model import (
@@ -136,9 +137,9 @@ class Analysis(Model):
     """`Sequential` decides as soon as the evidence allows. `Threshold` is a fixed rule."""
     interval: Duration = timedelta(seconds=10)
     """How often new evidence is read."""
-    burst: Duration = timedelta(minutes=1)
-    """How long a run of bad luck on one track may last. Short of gross harm, a rollback takes a
-    few of these."""
+    burst: Duration = DEFAULT_BURST
+    """How long a run of bad luck on one track may last. Short of gross harm, a rollback takes five
+    of these."""
     prometheus: PrometheusSource | None = None
     metrics: MetricLimits = MetricLimits()
 

@@ -30,8 +30,8 @@ class Check(Stored):
     guard: float
     """The harm that must be ruled out before promotion."""
     harm_evidence: float | None = None
-    """`Sequential`: the e-value for being past the tolerance. 20 times the number of
-    metrics, and at least 120, rolls back."""
+    """`Sequential`: the e-value for being past the tolerance. 100 rolls back, and 20 more for
+    each custom metric."""
     safety_evidence: float | None = None
     """`Sequential`: the e-value for being inside the guard. 20 passes."""
     clustering: float | None = None

@@ -5,7 +5,7 @@ import math
 from rich.table import Table
 from rich.text import Text
 
-from rollout_analyzers.evalues import SHOWN
+from rollout_analyzers.evalues import HARM_SHOWN, SHOWN
 from rollout_analyzers.wording import format_value
 from rollout_api.metrics import Metric
 from rollout_api.status import Report
@@ -14,7 +14,6 @@ from rollout_cli.drawing import plain_table
 from rollout_cli.reports.page import state_in_words
 from rollout_cli.reports.terminal import state_colour
 
-_HARM_SHOWN = math.log(120)  # as `Check.harm_evidence` says
 _NUMBERS = ("Canary", "Stable", "Ratio", "Tolerance", "Guard")
 
 
@@ -46,7 +45,7 @@ def checks_table(report: Report) -> Table:
 def _leaning(check: Check) -> str:
     """An e-value's logarithm grows in step with the tasks, so it reads as progress."""
     to_pass = math.log(max(check.safety_evidence or 1, 1)) / SHOWN
-    to_fail = math.log(max(check.harm_evidence or 1, 1)) / _HARM_SHOWN
+    to_fail = math.log(max(check.harm_evidence or 1, 1)) / HARM_SHOWN
     progress = min(max(to_pass, to_fail), 0.99)
     if check.state != "Open" or progress < 0.01:
         return ""

@@ -45,7 +45,7 @@ def _verdict() -> Rows:
         "Ratio": _ONE.gauge("check_ratio", by="metric"),
         "Tolerance": _ONE.gauge("check_limit", 'limit="tolerance"', by="metric"),
         "Guard": _ONE.gauge("check_limit", 'limit="guard"', by="metric"),
-        "Harm (120 rolls back)": _ONE.gauge("check_evidence", 'of="harm"', by="metric"),
+        "Harm (100 rolls back)": _ONE.gauge("check_evidence", 'of="harm"', by="metric"),
         "Safety (20 passes)": _ONE.gauge("check_evidence", 'of="safety"', by="metric"),
     }
     panels = [_check(metric) for metric in Metric]

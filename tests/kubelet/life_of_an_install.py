@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 import pytest
-from tests.e2e.conftest import AGENT, Rollout
 
 from container_images import REPOSITORY, ROOT, TAGS
 from real_kubelet import NODE_ADDRESS, RealCluster
@@ -18,6 +17,7 @@ from rollout_sandbox.installation import Installation
 from rollout_sandbox.loopback import Port
 from rollout_sandbox.programs import NATS, locate
 from rollout_sandbox.traffic import Traffic
+from tests.e2e.conftest import AGENT, Rollout
 from waiting import wait_for
 
 CHART = ROOT / "charts" / "agentrollout"

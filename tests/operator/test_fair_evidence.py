@@ -67,7 +67,7 @@ def test_stages_are_bounded_and_pooling_them_loses_no_task():
     rollout.run("7m")
     assert len(rollout.evidence.stages) == MAX_STAGES
     assert rollout.status.analysis.coverage > 97
-    assert len(rollout.status.model_dump_json()) < 25_000
+    assert len(rollout.status.model_dump_json()) < 50_000
 
 
 def test_without_a_router_no_time_is_served():

@@ -60,13 +60,15 @@ def schedule(
     warm_up: float,
     at: Position,
     may_rise: Callable[[Schedule, float], bool],
+    *,
+    is_vouched_for: bool,
 ) -> Schedule:
     """`may_rise` is asked at each step whether the evidence by then lets the weight go up."""
     spans: list[Span] = []
     began, tasks = at.step_began, at.step_tasks
     for step in range(min(at.step, len(canary.weights) - 1), len(canary.weights)):
         span = Span(max(at.seconds, began + warm_up), math.inf, rate, canary.weights[step] / 100)
-        owed = max(0, ramp.tasks_to_step_up(step) - tasks)
+        owed = max(0, ramp.tasks_to_step_up(step, is_vouched_for=is_vouched_for) - tasks)
         end = max(
             began + canary.step_duration.total_seconds(), span.begin + owed / (rate * span.share)
         )

@@ -1,6 +1,5 @@
 """What every check of a shadow shares: its states, its words, and the tally's outcomes."""
 
-import math
 from collections.abc import Container
 
 from rollout_analyzers.omissions import is_omitted
@@ -11,9 +10,6 @@ from rollout_api.metrics import Limits, Metric
 from rollout_api.pair_tally import PairTally, Table
 from rollout_api.shadow_verdict import ShadowCheck
 from rollout_api.verdict import CheckState
-
-# Any of five checks can roll back, so they share the 5% risk. All must pass, so those need not.
-HARM_SHOWN = math.log(100)
 
 UNPROVEN = "not yet shown to be past the limit"
 

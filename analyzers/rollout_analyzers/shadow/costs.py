@@ -10,10 +10,9 @@ from datetime import timedelta
 
 from rollout_analyzers.comparisons import Basis, basis_of_costs
 from rollout_analyzers.estimates import Estimate, mean
-from rollout_analyzers.evalues import SHOWN, log_harm, log_weighted_mean
+from rollout_analyzers.evalues import HARM_SHOWN, SHOWN, log_harm, log_weighted_mean
 from rollout_analyzers.shadow.betting import Scores, log_wealth
 from rollout_analyzers.shadow.checks import (
-    HARM_SHOWN,
     baseline_name,
     check,
     completions,

@@ -4,10 +4,9 @@ import math
 
 from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.estimates import mean
-from rollout_analyzers.evalues import log_harm
+from rollout_analyzers.evalues import HARM_SHOWN, log_harm
 from rollout_analyzers.shadow.betting import log_past
 from rollout_analyzers.shadow.checks import (
-    HARM_SHOWN,
     baseline_name,
     check,
     completions,

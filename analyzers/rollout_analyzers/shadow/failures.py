@@ -2,13 +2,12 @@
 
 import math
 
-from rollout_analyzers.evalues import SHOWN
+from rollout_analyzers.evalues import HARM_SHOWN, SHOWN
 from rollout_analyzers.shadow.betting import log_above, log_below, log_wealth, reaches, scored
 from rollout_analyzers.shadow.checks import (
     COMPLETED,
     ERRORS,
     FAILURES,
-    HARM_SHOWN,
     baseline_name,
     check,
     doubt_about,

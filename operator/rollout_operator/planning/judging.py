@@ -176,10 +176,11 @@ def _step_up(context: Context, candidate: Candidate, verdict: Verdict) -> Candid
     tasks = verdict.canary_tasks - candidate.step_began_tasks
     # Under Threshold the verdict is open until the soak ends, whatever it would be just now.
     is_open = verdict.decision == "Open" or canary.analysis.method == "Threshold"
+    is_vouched_for = bool(candidate.shadow and candidate.shadow.cleared)
     if (
         candidate.step + 1 < len(canary.weights)
         and seconds >= canary.step_duration.total_seconds()
-        and tasks >= ramp.tasks_to_step_up(candidate.step)
+        and tasks >= ramp.tasks_to_step_up(candidate.step, is_vouched_for=is_vouched_for)
         and (is_open or verdict.canary_tasks < canary.min_tasks)
         and verdict.may_raise_weight
         and is_covered(candidate.evidence)
