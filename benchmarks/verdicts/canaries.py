@@ -223,7 +223,8 @@ class _Run:
             self.soak = min(now + THRESHOLD_EXTENSION.total_seconds(), self.deadline)
         if (
             self._may_step_up_in_time()
-            and opinion.tasks - self.step_began_tasks >= ramp.tasks_to_step_up(self.step, is_vouched_for=bool(self.cleared))
+            and opinion.tasks - self.step_began_tasks
+            >= ramp.tasks_to_step_up(self.step, is_vouched_for=bool(self.cleared))
             and (opinion.decision == "Open" or self.is_threshold or not has_tasks)
             and opinion.may_raise_weight
             and is_covered(self._evidence())

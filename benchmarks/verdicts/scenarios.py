@@ -107,7 +107,7 @@ def scenarios(recorded: Path | None = None) -> list[Scenario]:
         *_on("off the grid", usual, dict.fromkeys(_OFF_THE_GRID, 20), (5.0, 500.0)),
         *(replace(s, every_task=False) for s in _on(EVERY_INTERVAL, usual, {"outage": 60})),
     ]
-    steady = _on(STEADY, usual, dict.fromkeys(REGRESSIONS, 40), (5.0, 500.0))
+    steady = _on(STEADY, usual, dict.fromkeys(REGRESSIONS, 150), RATES[1:])
     found += [replace(scenario, pace="steady") for scenario in steady]
     on_defaults = _on(DEFAULTS, usual, dict.fromkeys(["identical", *REGRESSIONS], 10), (5.0, 500.0))
     found += [replace(scenario, pace="default", every_task=False) for scenario in on_defaults]

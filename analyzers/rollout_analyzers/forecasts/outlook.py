@@ -76,7 +76,9 @@ class Outlook:
 
         warm_up = warm_up_seconds(self.baseline, self.rate, self.timeout)
         is_vouched_for = bool(self.cleared or self.may_be_cleared)
-        return schedule(self.canary, self.rate, warm_up, self.at, may_rise, is_vouched_for=is_vouched_for)
+        return schedule(
+            self.canary, self.rate, warm_up, self.at, may_rise, is_vouched_for=is_vouched_for
+        )
 
     @property
     def earliest_promotion(self) -> float:
