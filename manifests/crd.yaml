@@ -8352,7 +8352,7 @@ spec:
                             description: What was reported during the warm-up, until that ends.
                             properties:
                               byKey:
-                                description: Those with a sticky key, by a hash of it. `routed` holds the routers' counts.
+                                description: Those with a sticky key, by a hash of it. `-routed` holds the routers' counts.
                                 properties:
                                   cells:
                                     description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'
@@ -8467,7 +8467,7 @@ spec:
                           description: Both tracks over a period in which the share of tasks stayed the same.
                           properties:
                             byKey:
-                              description: Those with a sticky key, by a hash of it. `routed` holds the routers' counts.
+                              description: Those with a sticky key, by a hash of it. `-routed` holds the routers' counts.
                               properties:
                                 cells:
                                   description: 'JSON. By metric, then by cell: stable''s count, total and squares, then the canary''s.'

@@ -19,7 +19,7 @@ from rollout_api.breakdown import Breakdown, Cell
 from rollout_api.evidence import Stage, Sums
 
 # The correlation between two tasks that is assumed at first, and the windows or keys it is worth.
-_IN_A_BURST = 0.05
+IN_A_BURST = 0.05
 _BURST_GUESS_WEIGHT = 3
 _OF_A_KEY = {"Rate": 0.1, "Mean": 0.5}
 _KEY_GUESS_WEIGHT = 2
@@ -34,7 +34,7 @@ def with_clustering(estimate: Estimate, stages: Sequence[Stage], burst: timedelt
         return estimate
     guessed, seen = _of_bursts(estimate, stages, burst)
     of_keys = _of_keys(estimate, stages)
-    excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / _IN_A_BURST * (guessed - 1)
+    excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / IN_A_BURST * (guessed - 1)
     if seen > guessed and is_gross(estimate, stages, burst):
         excusable = guessed
     return replace(
@@ -60,12 +60,12 @@ def _of_bursts(
         differences.append(canary_total / canary - stable_total / stable)
         expected.append(weight**2 * (on_stable / stable + on_canary / canary))
         pairs = on_stable * (1 - 1 / stable) + on_canary * (1 - 1 / canary)
-        guessed += weight**2 * _IN_A_BURST * burst_share * pairs
+        guessed += weight**2 * IN_A_BURST * burst_share * pairs
     independent = sum(expected)
     if not independent:
         return 1, 1
     guess = 1 + guessed / independent
-    freedom = independent**2 / sum(e * e for e in expected) - 1
+    freedom = 1 / sum((e / independent) ** 2 for e in expected) - 1
     if freedom < 0.1:
         return guess, guess
     centre = sum(w * d for w, d in zip(weights, differences, strict=True)) / sum(weights)
@@ -84,7 +84,7 @@ def _of_bursts(
 def _windows_a_burst(residuals: Sequence[float]) -> float:
     """How much more a sum of windows varies because each is like the one before."""
     together = sum(first * second for first, second in pairwise(residuals))
-    correlation = min(max(0, together / sum(r * r for r in residuals)), 0.9)
+    correlation = min(max(0, together / (sum(r * r for r in residuals) or 1)), 0.9)
     return (1 + correlation) / (1 - correlation)
 
 

@@ -7,9 +7,7 @@ from typing import Literal, NamedTuple
 
 from rollout_analyzers.omissions import omitted_by_canary
 from rollout_api.evidence import Stage, Sums
-from rollout_api.metrics import SHAPES, Definition
-
-RATES = tuple(metric for metric, shape in SHAPES.items() if shape == "Rate")
+from rollout_api.metrics import Definition
 
 # A canary that is exactly on a limit is within it, whichever way the floats round.
 _ROUNDING = 1e-9

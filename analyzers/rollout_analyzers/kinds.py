@@ -76,5 +76,7 @@ def _deviations(chi_square: float, freedom: int) -> float:
 
 
 def _within(groups: Sequence[Sums]) -> float:
+    # A kind that costs nothing, such as a cache hit, has no ratio and adds no evidence.
+    groups = [sums for sums in groups if sums.total]
     freedom = sum(sums.count - 1 for sums in groups)
     return sum(spread(sums) * (sums.count - 1) for sums in groups) / freedom if freedom else 0

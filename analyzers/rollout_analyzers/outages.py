@@ -17,6 +17,7 @@ from rollout_api.metrics import Metric
 # An outage is a stretch that stable's usual error rate plus this explains far better.
 _RISE = 0.25
 _LOG_FAR_BETTER = 7
+_LOG_WORSE = 4
 # The usual rate is not known until the outages are out of it, so they are sought again.
 _ROUNDS = 3
 
@@ -70,9 +71,14 @@ def _spells(windows: Sequence[_Window], usual: float) -> Iterator[Sequence[_Wind
 
 
 def _is_shared(spell: Sequence[_Window], usual: float) -> bool:
-    """Trouble on stable alone counts, or the canary would be held against stable's best minutes."""
-    canary, halfway = _errors(spell, 3), (usual + smoothed_rate(_errors(spell, 0))) / 2
-    return binomial(canary, halfway) >= binomial(canary, usual)
+    """Trouble on stable alone counts, or the canary would be held against stable's best minutes.
+
+    So does trouble that the canary takes far worse, as one that has lost its retries would.
+    """
+    canary, rate = _errors(spell, 3), smoothed_rate(_errors(spell, 0))
+    is_spared = binomial(canary, usual) > binomial(canary, (usual + rate) / 2)
+    worse = binomial(canary, min(2 * rate, (1 + rate) / 2)) - binomial(canary, rate)
+    return not is_spared and worse < _LOG_WORSE
 
 
 def _without(stage: Stage, numbers: set[int]) -> Stage:

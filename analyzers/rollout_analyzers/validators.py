@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from rollout_analyzers import baselines
+from rollout_analyzers.clustering import IN_A_BURST
 from rollout_analyzers.estimates import Estimate, mean
 from rollout_analyzers.evalues import log_harm
 from rollout_analyzers.wording import format_count, format_multiple, format_value
@@ -23,8 +24,6 @@ _TO_RAISE = (9.0, 3.0)
 _TO_CLEAR = (3.0, 1.5)
 # A streak with this score lives only on a burst that is over.
 _SPENT = -3.0
-# The correlation that is assumed between two tasks within one `burst`.
-_IN_A_BURST = 0.05
 # The baseline's doubt is already in its cautious value, which then counts as known.
 _KNOWN = 1e7
 
@@ -96,7 +95,7 @@ def _after(
         return restarted
 
     per_burst = look.count / max(1, bursts)
-    worth = validator.worth + look.count / (1 + _IN_A_BURST * max(0, per_burst - 1))
+    worth = validator.worth + look.count / (1 + IN_A_BURST * max(0, per_burst - 1))
     longer = validator.model_copy(update={"streak": streak, "worth": worth})
     needed, most = _TO_CLEAR if is_regressed else _TO_RAISE
     gain = _evidence(longer, definition) - _evidence(validator, definition)
@@ -123,6 +122,10 @@ def _evidence(validator: Validator, definition: Definition) -> float:
     streak, limits = validator.streak, definition.limits
     if not streak.count:
         return 0
+    if definition.shape == "Mean" and not validator.baseline.total and streak.squares:
+        # No multiple of zero is a limit. So ask how often it is not zero: at least this often.
+        streak = Sums(count=streak.count, total=streak.total**2 / streak.squares)
+        definition = replace(definition, shape="Rate")
     known = Sums(count=_KNOWN, total=_KNOWN * baselines.cautious(validator.baseline, definition))
     stable, canary = (Sample(sums={definition.name: sums}) for sums in (known, streak))
     estimate = replace(

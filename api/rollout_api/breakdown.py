@@ -19,9 +19,13 @@ def _from_text(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+def _short(number: float) -> float:
+    return float(f"{number:.10g}") if number % 1 else int(number)
+
+
 def _to_text(cells: Cells) -> str:
     short = {
-        metric: {number: [n if n % 1 else int(n) for n in cell] for number, cell in row.items()}
+        metric: {number: [_short(n) for n in cell] for number, cell in row.items()}
         for metric, row in cells.items()
     }
     return json.dumps(short, separators=(",", ":"), sort_keys=True)

@@ -59,7 +59,7 @@ class Stage(Stored):
     by_time: Breakdown | None = None
     """The same tasks by the second in which they were reported. It shows bursts and outages."""
     by_key: Breakdown | None = None
-    """Those with a sticky key, by a hash of it. `routed` holds the routers' counts."""
+    """Those with a sticky key, by a hash of it. `-routed` holds the routers' counts."""
     by_kind: Breakdown | None = None
     """The means of those that name a kind, by a hash of it."""
 

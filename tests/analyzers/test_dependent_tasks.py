@@ -40,9 +40,11 @@ USUAL = (0.02, 0.02)
 
 
 @pytest.mark.parametrize(
-    "rates", [[(0.02, 0.2)], [*[USUAL] * 10, (0.02, 0.6)]], ids=["at first", "later"]
+    "rates",
+    [[(0.02, 0.4)] * 3, [*[USUAL] * 10, (0.02, 0.6)], [*[USUAL] * 10, *[(0.02, 0.3)] * 4]],
+    ids=["at first", "later", "longer"],
 )
-def test_one_bad_minute_does_not_roll_back(rates):
+def test_a_burst_does_not_roll_back(rates):
     stage = minutes(rates)
     assert judge(pooled([stage])).decision == "Rollback"
     assert judge(stage).decision == "Open"
@@ -50,8 +52,13 @@ def test_one_bad_minute_does_not_roll_back(rates):
 
 @pytest.mark.parametrize(
     "rates",
-    [[(0.02, 0.1)] * 8, [(0.02, 1)], [*[USUAL] * 10, *[(0.02, 1)] * 3]],
-    ids=["steady", "outright", "outright, later"],
+    [
+        [(0.02, 0.1)] * 8,
+        [(0.02, 1)],
+        [*[USUAL] * 10, *[(0.02, 1)] * 3],
+        [*[USUAL] * 10, *[(0.02, 0.3)] * 30],
+    ],
+    ids=["steady", "outright", "outright, later", "steady, later"],
 )
 def test_errors_that_go_on_do(rates):
     assert judge(minutes(rates)).decision == "Rollback"
@@ -75,6 +82,11 @@ def test_an_outage_of_both_tracks_does_not_hide_a_regression():
     verdict = judge(stage)
     assert verdict.decision == "Open"
     assert "500 canary tasks (and 250 left out, in an outage of both tracks)" in verdict.summary
+
+
+@pytest.mark.parametrize("on_stable", [0.2, 0.3, 0.6])
+def test_a_canary_that_takes_an_outage_far_worse_is_rolled_back(on_stable):
+    assert judge(minutes([*[USUAL] * 20, *[(on_stable, 1)] * 10])).decision == "Rollback"
 
 
 def test_trouble_on_stable_alone_is_not_left_out():
@@ -111,6 +123,12 @@ def test_a_slow_tenant_on_the_canary_does_not_roll_it_back(evidence):
     assert judge(evidence(tenants(Random(0), 40, slower=100))).decision == "Rollback"
 
 
+def test_numbered_keys_do_not_pass_for_many():
+    """Few keys of one size could fill the cells as evenly as many keys do."""
+    cells = Counter(staging.key_cell(f"tenant-{number}") for number in range(32))
+    assert len(cells) < 26
+
+
 def mixed(random, tasks, slower=1, label=lambda track, kind: kind):
     for number in range(tasks):
         track, kind = "stable" if number % 4 else "canary", random.choices("abc", (6, 3, 1))[0]
@@ -135,3 +153,13 @@ def test_a_canary_that_names_kinds_differently_is_compared_on_all_tasks(names):
     stage = stage_of(mixed(Random(1), 2000, label=label))
     assert judge(stage).checks[3] == judge(stage.model_copy(update={"by_kind": None})).checks[3]
     assert judge(stage).decision != "Rollback"
+
+
+def test_a_kind_that_costs_nothing_adds_no_evidence():
+    paid = list(mixed(Random(1), 400, slower=1.3))
+    free = [(track, second, {"kind": "cached", "duration_ms": 0}) for track, second, _ in paid] * 9
+    without, beside = (
+        judge(stage_of(r).model_copy(update={"by_time": None})).checks[3]
+        for r in (paid, paid + free)
+    )
+    assert beside.harm_evidence == pytest.approx(without.harm_evidence, rel=0.25)

@@ -140,3 +140,10 @@ def test_a_learnt_baseline_stops_growing_and_takes_in_no_regression():
     assert baseline(known, "errorRate") == Sums(count=1000, total=20)
     assert baseline(known, "taskDuration").count == 1000
     assert baseline(known, "tokenUsage").count == 2000
+
+
+def test_a_mean_that_was_always_zero_is_judged_by_how_often_it_is_not():
+    limits = MetricLimits(custom=OWN)
+    known = promoted(limits, cost=0)
+    assert looks_to_raise(known, tasks(cost=5), limits) == 3
+    assert looks_to_raise(known, tasks(cost=0), limits) is None

@@ -357,6 +357,16 @@ def test_the_connection_cannot_change(kubectl):
     assert "cannot change" in message
 
 
+def test_the_type_of_a_custom_metric_cannot_change(kubectl):
+    def with_metric(name, kind):
+        own = {name: {"type": kind, "tolerance": 1.1, "guard": 2}}
+        return rollout({"spec.canary.analysis.metrics.custom": own}, "typed")
+
+    apply(kubectl, with_metric("refunds", "Rate"))
+    assert "rename it" in refusal(kubectl, with_metric("refunds", "Mean"))
+    apply(kubectl, with_metric("refunded", "Mean"))
+
+
 def nearly_a_duration(rng):
     numbers = ("0", "7", "090", "99999", "1.5", "0.001", "59.999")
     text = "".join(

@@ -157,3 +157,10 @@ def test_a_stable_that_is_past_an_absolute_limit_is_promised_no_promotion(run):
     text = run("--rate 5/min", None, records).stdout
     assert text.startswith("No promotion is in sight")
     assert "contextUtilization is past the tolerance" in text
+
+
+def test_only_changes_that_help_are_suggested(plan):
+    remedies = plan("--rate 1/min", {"canary": {"minTasks": 5000}})["remedies"]
+    assert remedies[0]["change"] == "Lower minTasks"
+    assert not [remedy for remedy in remedies if "Replay" in remedy["change"]]
+    assert all(remedy["seconds"] for remedy in plan("--rate 40/min --completed 0%")["remedies"])

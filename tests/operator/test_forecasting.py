@@ -4,7 +4,9 @@ import dataclasses
 
 import pytest
 
+from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.model import parse_duration
+from rollout_api.validators import Validator
 from simulated_phases import quick
 from simulated_rollout import GOOD, Rollout
 
@@ -93,3 +95,20 @@ def test_an_advisory_metric_that_fails_is_told_once():
     (event,) = told(rollout, "AdvisoryFailed")
     assert event.message.startswith("tokenUsage ")
     assert rollout.outcomes[-1][1] == "Promoted"
+
+
+def test_a_metric_that_is_no_longer_judged_is_no_part_of_the_forecast():
+    rollout = Rollout(tasks_a_minute=40)
+    rollout.reach("Healthy")
+    rollout.run("6m")
+    rollout.start_canary().run("3m")
+    status, sums = rollout.status, Sums(count=100, total=100, squares=200)
+    gone = Validator(metric="cost", shape="Mean", baseline=sums)
+    evidence = status.candidate.evidence
+    stages = (evidence.stages[0] + Stage(stable=Sample(sums={"cost": sums})),)
+    rollout.status = status.but(
+        validation=status.validation.but(validators=(*status.validation.validators, gone)),
+        candidate=status.candidate.but(evidence=evidence.but(stages=stages), forecast=None),
+    )
+    rollout.reconcile()
+    assert rollout.status.analysis.time_to_go

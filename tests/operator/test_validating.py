@@ -173,3 +173,18 @@ def test_a_stable_that_stops_reporting_is_not_called_healthy():
         rollout.agents["v1"] = agent
         rollout.run("3m")
         assert rollout.condition("Regressed").reason == reason
+
+
+def test_an_outage_during_the_canary_is_no_part_of_the_baseline():
+    rollout = serving().start_canary(GOOD)
+    rollout.run("10m")
+    rollout.agents |= {"v1": FAILING, "v2": FAILING}
+    rollout.run("5m")
+    rollout.agents |= {"v1": GOOD, "v2": GOOD}
+    rollout.run("1m")
+    rollout.ask("promote/v2/1")
+    rollout.reach("Healthy")
+    errors = next(
+        v.baseline for v in rollout.status.validation.validators if v.metric == "errorRate"
+    )
+    assert errors.total / errors.count < 0.05

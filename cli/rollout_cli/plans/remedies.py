@@ -28,9 +28,11 @@ Changes = dict[str, Any]
 def remedies(inputs: Inputs, late: Passage, case: float) -> Iterator[Remedy]:
     """`late` does not fit. Each remedy is forecast for the same case: `TYPICAL` or `SLOW`."""
     is_sequential = inputs.outlook.canary.analysis.method == "Sequential"
-    if is_sequential:
-        yield from _replay(inputs, case)
-    gains = [*(_wider_guards(inputs, case) if is_sequential else ()), *_higher_weight(inputs, case)]
+    gains = [
+        *((*_replay(inputs, case), *_wider_guards(inputs, case)) if is_sequential else ()),
+        *_fewer_tasks(inputs, case),
+        *_higher_weight(inputs, case),
+    ]
     yield from (r for r in gains if r.seconds and r.seconds < 0.9 * (late.seconds or math.inf))
     yield from _longer_deadline(inputs, case)
     if is_sequential:
@@ -90,6 +92,15 @@ def _wider_guards(inputs: Inputs, case: float) -> Iterator[Remedy]:
 def _widened(definition: Definition, power: float) -> float:
     wider = float(f"{definition.limits.guard**power:.3g}")
     return min(max(wider, _NARROWEST_FLOOR), _WIDEST_CEILING)
+
+
+def _fewer_tasks(inputs: Inputs, case: float) -> Iterator[Remedy]:
+    asked, usual = inputs.outlook.canary.min_tasks, Canary().min_tasks
+    if asked > usual:
+        changes = {"minTasks": usual}
+        result = passage(_with(inputs.outlook, changes), inputs.shadow, case)
+        gives_up = f"A fault so rare that it needs {asked:,} tasks to show may be promoted."
+        yield _remedy("Lower minTasks", result, gives_up, {"canary": changes})
 
 
 def _higher_weight(inputs: Inputs, case: float) -> Iterator[Remedy]:

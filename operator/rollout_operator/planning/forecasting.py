@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from rollout_analyzers.baselines import matched
 from rollout_analyzers.estimates import spread
 from rollout_analyzers.forecasts.baseline import Baseline, Measure, typical
 from rollout_analyzers.forecasts.outlook import SLOW, Arrival, Outlook
@@ -121,11 +122,12 @@ def _rate(context: Context, status: Status, candidate: Candidate) -> _Rate | Non
 
 def _earlier_baseline(context: Context, status: Status) -> tuple[Baseline, str]:
     """What the production validators know of stable, or else what is typical."""
-    guess = typical(context.spec.canary.analysis.metrics)
+    limits = context.spec.canary.analysis.metrics
+    guess = typical(limits)
     validators = status.validation.validators if status.validation else ()
     known = {
         v.metric: Measure(v.baseline.total / v.baseline.count, spread(v.baseline))
-        for v in validators
+        for v, _ in matched(validators, limits)
         if v.baseline.count >= _EARLIER_TASKS
     }
     if known:
@@ -202,10 +204,10 @@ def _warning(outlook: Outlook, arrival: Arrival, basis: str) -> str:
     changes = ["raise canary.weights"]
     if enough := as_deadline(outlook.without_deadline().verdict(SLOW).seconds):
         changes.insert(0, f"set canary.maxDuration to {enough}")
-    if canary.analysis.method == "Sequential":
-        changes += ["widen a guard", "let a shadow with a longer replay rule out the guards"]
-    else:
+    if canary.analysis.method == "Threshold" or arrival.seconds <= outlook.earliest_promotion:
         changes += ["lower canary.minTasks"]
+    else:
+        changes += ["widen a guard", "let a shadow with a longer replay rule out the guards"]
     return (
         f"{expected}, and maxDuration is {format_duration(canary.max_duration)}, when "
         f"{_AT_THE_DEADLINE[canary.on_inconclusive]}. That rests on {basis}. To change it, "

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from rollout_analyzers import baselines, validators
+from rollout_analyzers.outages import without_outages
 from rollout_analyzers.wording import format_count, format_list
 from rollout_api.evidence import Sample, Stage, pooled
 from rollout_api.model import format_duration
@@ -83,7 +84,9 @@ def after_promotion(context: Context, status: Status) -> Validation | None:
         former=status.stable.revision,
         former_was_down=promotion.reason == "StableDown" or not status.stable.bound,
         validators=baselines.at_promotion(
-            pooled(evidence.stages) if evidence.source == validation.source else Stage(),
+            pooled(without_outages(evidence.stages))
+            if evidence.source == validation.source
+            else Stage(),
             old.validators if old else (),
             context.spec.canary.analysis.metrics,
         ),
