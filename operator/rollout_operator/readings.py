@@ -16,7 +16,7 @@ MEANINGS = {
     "held": "1 while a person is needed, with the `reason`",
     "progressing": "1 during an attempt, with the `reason` for where it stands",
     "rolled_back": "1 while the spec's revision is one that was rolled back, with the `reason`",
-    "past_guard": "1 for each `metric` on which stable is shown to be past its guard",
+    "past_guard": "1 for each `metric` on which stable is shown to be past its guard, or else 0",
     "last_pass_timestamp_seconds": "When the operator last looked at the rollout and decided",
     "last_conclusion_timestamp_seconds": "When an attempt last ended with this `result`",
     "ready_pods": "Ready pods, by `track`",
@@ -55,8 +55,10 @@ def read(sighting: Sighting, now: float) -> Iterator[Reading]:
     yield Reading("last_pass_timestamp_seconds", now)
     yield from _standing(status, world.wanted)
     yield from _settings(sighting)
-    for metric in past_guard(sighting.spec, status):
-        yield Reading("past_guard", 1, {"metric": metric})
+    regressed = past_guard(sighting.spec, status)
+    yield from (Reading("past_guard", 1, {"metric": metric}) for metric in regressed)
+    if not regressed:
+        yield Reading("past_guard", 0)
     yield Reading("ready_pods", world.stable.ready, {"track": "stable"})
     yield Reading("ready_pods", world.canary.ready, {"track": "canary"})
     if status.candidate:

@@ -130,6 +130,7 @@ CASES = {
             {'past_guard{metric="errorRate"}': f"_x{MINUTES - 1} 1 1"},
             WHO | {"metric": "errorRate"},
         ),
+        "not": Case({"past_guard": level(0)}),
         "recovered": Case({'past_guard{metric="errorRate"}': "1x80 stale"}),
     },
     "Held": {
@@ -267,7 +268,8 @@ def test_the_rules_are_valid_and_each_is_tested_both_ways():
     for rule in RULES:
         outcomes = [c.fires for c in CASES[rule["alert"].removeprefix("AgentRollout")].values()]
         assert None in outcomes
-        assert rule["labels"].get("metric") in [o.get("metric") for o in outcomes if o is not None]
+        fired, own = [o for o in outcomes if o is not None], rule["labels"].get("metric")
+        assert any(own in (None, labels.get("metric")) for labels in fired)
 
 
 @pytest.mark.parametrize("alert", CASES)

@@ -116,7 +116,7 @@ class Stores:
 def _fault(store: FirestoreStore) -> str | None:
     if store.production == store.shadow:
         return "Give the shadow a collection of its own: production's results would count as its."
-    paths = store.fields.model_dump().values()
+    paths = store.fields.to_wire().values()
     segments = f"{store.production}/{store.shadow}".split("/") + ".".join(paths).split(".")
     if reserved := next(filter(_RESERVED.fullmatch, segments), None):
         return f"Firestore allows no collection, document or field named {reserved}."
