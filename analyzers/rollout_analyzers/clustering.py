@@ -8,7 +8,7 @@ tasks show then replaces.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
 
@@ -20,7 +20,8 @@ from rollout_api.evidence import Stage, Sums
 
 # The correlation between two tasks that is assumed at first, and the windows or keys it is worth.
 IN_A_BURST = 0.05
-_BURST_GUESS_WEIGHT = 3
+_GUESS_WEIGHT_FOR_HARM = 1
+_GUESS_WEIGHT_FOR_SAFETY = 5
 _OF_A_KEY = {"Rate": 0.1, "Mean": 0.5}
 _KEY_GUESS_WEIGHT = 2
 # A canary that breaks in mid-run varies from window to window as no burst does. Without a bound,
@@ -32,53 +33,61 @@ _ALWAYS_EXCUSABLE = 3
 def with_clustering(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> Estimate:
     if estimate.is_absolute or not estimate.has_data:
         return estimate
-    guessed, seen = _of_bursts(estimate, stages, burst)
-    of_keys = _of_keys(estimate, stages)
-    excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / IN_A_BURST * (guessed - 1)
-    if seen > guessed and is_gross(estimate, stages, burst):
-        excusable = guessed
+    bursts, of_keys = _bursts(estimate, stages, burst), _of_keys(estimate, stages)
+    seen = bursts.effect(_GUESS_WEIGHT_FOR_HARM)
+    excusable = _ALWAYS_EXCUSABLE + _WORST_BURST / IN_A_BURST * (bursts.guess - 1)
+    if seen > bursts.guess and is_gross(estimate, stages, burst):
+        excusable = bursts.guess
     return replace(
         estimate,
         clustering=max(1, min(seen, excusable), of_keys),
         # A canary that has been lucky with its bursts also looks steadier than it is.
-        cautious_clustering=max(1, 2 * seen - 1, of_keys),
+        cautious_clustering=max(1, 2 * bursts.effect(_GUESS_WEIGHT_FOR_SAFETY) - 1, of_keys),
     )
 
 
-def _of_bursts(
-    estimate: Estimate, stages: Sequence[Stage], burst: timedelta
-) -> tuple[float, float]:
-    """The guess, and what follows from how the tracks differ by window. What hits both cancels."""
-    windows = list(_windows(estimate.metric, stages, burst.total_seconds()))
-    if not windows:
-        return 1, 1
+@dataclass(frozen=True)
+class _Bursts:
+    guess: float = 1
+    ratio: float = 1
+    """How much more the windows vary than independent tasks would make them."""
+    freedom: float = 0
+    """About how many windows stand behind that, less one."""
+    understated: float = 1
+    """How many times over it understates bursts that are worse than the guess."""
+
+    def effect(self, guess_weight: float) -> float:
+        weight = guess_weight + self.freedom
+        blend = (guess_weight * self.guess + self.freedom * self.ratio) / weight
+        # Less one standard error, so that independent tasks do not pay for the estimate's noise.
+        seen = blend - math.sqrt(2 * self.freedom) / weight
+        return seen if seen <= self.guess else self.guess + (seen - self.guess) * self.understated
+
+
+def _bursts(estimate: Estimate, stages: Sequence[Stage], burst: timedelta) -> _Bursts:
+    """From how the difference between the tracks varies by window. What hits both cancels."""
     on_stable, on_canary = _variances(estimate)
     weights, differences, expected, guessed = [], [], [], 0.0
-    for (stable, stable_total, _, canary, canary_total, _), burst_share in windows:
+    for cell, burst_share in _windows(estimate.metric, stages, burst.total_seconds()):
+        stable, stable_total, _, canary, canary_total, _ = cell
         weight = stable * canary / (stable + canary)
         weights.append(weight)
         differences.append(canary_total / canary - stable_total / stable)
         expected.append(weight**2 * (on_stable / stable + on_canary / canary))
         pairs = on_stable * (1 - 1 / stable) + on_canary * (1 - 1 / canary)
         guessed += weight**2 * IN_A_BURST * burst_share * pairs
-    independent = sum(expected)
-    if not independent:
-        return 1, 1
+    if not (independent := sum(expected)):
+        return _Bursts()
     guess = 1 + guessed / independent
     freedom = 1 / sum((e / independent) ** 2 for e in expected) - 1
     if freedom < 0.1:
-        return guess, guess
+        return _Bursts(guess)
     centre = sum(w * d for w, d in zip(weights, differences, strict=True)) / sum(weights)
     residuals = [w * (d - centre) for w, d in zip(weights, differences, strict=True)]
     ratio = sum(r * r for r in residuals) / independent * (freedom + 1) / freedom
-    blend = (_BURST_GUESS_WEIGHT * guess + freedom * ratio) / (_BURST_GUESS_WEIGHT + freedom)
-    # Less one standard error, so that independent tasks do not pay for the estimate's own noise.
-    seen = blend - math.sqrt(2 * freedom) / (_BURST_GUESS_WEIGHT + freedom)
-    if seen <= guess:
-        return guess, seen
     # A burst of errors raises the canary's own variance too, against which it then looks small.
     hidden = max(1, on_canary / on_stable) if estimate.is_rate else 1
-    return guess, guess + (seen - guess) * hidden * _windows_a_burst(residuals)
+    return _Bursts(guess, ratio, freedom, hidden * _windows_a_burst(residuals))
 
 
 def _windows_a_burst(residuals: Sequence[float]) -> float:

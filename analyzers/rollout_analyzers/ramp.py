@@ -26,3 +26,13 @@ def slow_task_seconds(durations: Sums) -> float:
     mean = durations.total / durations.count
     variance = max(durations.squares / durations.count - mean**2, 0)
     return max(mean + 2 * math.sqrt(variance), 3 * variance / mean if mean else 0)
+
+
+def settling_seconds(durations: Sums, timeout: float) -> float:
+    """How long a weight is served before a promotion, by the canary's own durations.
+
+    Its slowest tasks are the last to report, so until then it looks quicker and cheaper than it
+    is. The wait is a multiple of the mean duration weighted by duration, which grows as they do.
+    """
+    weighted = durations.squares / durations.total if durations.total else 0
+    return min(20 * weighted, 8 * timeout)

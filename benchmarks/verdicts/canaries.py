@@ -211,6 +211,11 @@ class _Run:
 
     def _decide(self) -> Outcome | None:
         opinion, now = self.opinion, self.fleet.now
+        if opinion.decision == "Promote" and not self.is_threshold:
+            durations = pooled(self.stages).canary.of(Metric.TASK_DURATION)
+            settling = ramp.settling_seconds(durations, self.workload.timeout_seconds)
+            least = self.canary.min_duration.total_seconds()
+            self.soak = max(least, min(self.step_began + settling, self.deadline))
         has_tasks = opinion.tasks >= self.canary.min_tasks
         is_due = has_tasks and now >= self.soak
         if opinion.decision == "Rollback" and self._is_condemned(is_due):

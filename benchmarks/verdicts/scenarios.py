@@ -109,7 +109,7 @@ def scenarios(recorded: Path | None = None) -> list[Scenario]:
     ]
     steady = _on(STEADY, usual, dict.fromkeys(REGRESSIONS, 150), RATES[1:])
     found += [replace(scenario, pace="steady") for scenario in steady]
-    on_defaults = _on(DEFAULTS, usual, dict.fromkeys(["identical", *REGRESSIONS], 10), (5.0, 500.0))
+    on_defaults = _on(DEFAULTS, usual, dict.fromkeys(["identical", *REGRESSIONS], 20), (5.0, 500.0))
     found += [replace(scenario, pace="default", every_task=False) for scenario in on_defaults]
     for fleet, (workload, *bad) in _INDEPENDENT.items():
         found += _on(fleet, workload, dict.fromkeys(["identical", *bad], 20), (5.0, 500.0))

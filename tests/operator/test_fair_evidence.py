@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from rollout_api.evidence import Stage
+from rollout_api.model import parse_duration
 from rollout_api.status import Fault
 from rollout_operator.planning.measuring import MAX_STAGES
 from simulated_phases import quick
@@ -166,3 +167,16 @@ def test_a_burst_into_empty_lanes_is_counted_whole(scrape_seconds, quiet):
     total = sum(rollout.evidence.stages, Stage())
     assert total.stable.tasks + total.canary.tasks == 500
     assert not [event for event in rollout.events if event.is_warning]
+
+
+@pytest.mark.parametrize(("timeout", "minutes"), [("10m", 20), ("70s", 9.3)])
+def test_a_promotion_waits_for_the_canarys_slow_tasks(timeout, minutes):
+    slow = Agent(error_rate=0, task_seconds=60)
+    canary = {"weights": [50], "minDuration": "1m"}
+    rollout = Rollout(slow, tasks_a_minute=200, canary=canary, tasks={"timeout": timeout})
+    rollout.reach("Healthy")
+    rollout.start_canary(slow).until(lambda: rollout.status.history, "2h")
+    assert rollout.status.history[0].result == "Promoted"
+    assert (
+        minutes <= parse_duration(rollout.status.analysis.served).total_seconds() / 60 < 2 * minutes
+    )

@@ -19,6 +19,7 @@ from rollout_operator.planning.forecasting import tasks_to_go, with_forecast
 from rollout_operator.planning.outright import fails_outright
 from rollout_operator.planning.reporting import report
 from rollout_operator.planning.steps import Context, Note, Step, decide_promotion, roll_back
+from rollout_operator.planning.warming import settling_seconds
 
 THRESHOLD_EXTENSION = timedelta(hours=1)
 
@@ -84,9 +85,13 @@ def _served(candidate: Candidate) -> timedelta:
 
 def _soak(context: Context, candidate: Candidate) -> timedelta:
     canary = context.spec.canary
-    if canary.analysis.method == "Sequential" or candidate.judged_at_seconds is None:
+    if canary.analysis.method == "Sequential":
+        settling = settling_seconds(context, candidate.evidence)
+        extended = timedelta(seconds=candidate.step_began_seconds + settling)
+    elif candidate.judged_at_seconds is None:
         return canary.min_duration
-    extended = timedelta(seconds=candidate.judged_at_seconds) + THRESHOLD_EXTENSION
+    else:
+        extended = timedelta(seconds=candidate.judged_at_seconds) + THRESHOLD_EXTENSION
     return max(canary.min_duration, min(extended, canary.max_duration))
 
 

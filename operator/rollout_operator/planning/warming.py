@@ -40,6 +40,13 @@ def _slow_task(context: Context, evidence: Evidence, period: Period) -> float:
     return ramp.slow_task_seconds(durations)
 
 
+def settling_seconds(context: Context, evidence: Evidence) -> float:
+    if not _is_in_seconds(context):
+        return 0
+    durations = pooled(evidence.stages).canary.of(Metric.TASK_DURATION)
+    return ramp.settling_seconds(durations, context.spec.tasks.timeout.total_seconds())
+
+
 def _is_in_seconds(context: Context) -> bool:
     """Only by its name is a user's own series known to be."""
     prometheus = context.spec.canary.analysis.prometheus
