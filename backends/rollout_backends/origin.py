@@ -1,11 +1,15 @@
 """The user's stream and consumer: only ever read, and refused if it cannot be served faithfully."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from rollout_api.connections import NatsConnection
 from rollout_api.spec import JetStreamSource
 from rollout_backends.errors import RefusedError
 from rollout_backends.jetstream import Document, JetStream
+
+Delivery = Literal["Pull", "Push", "Core"]
+"""How the agent takes its tasks: from the user's source, and so from its track."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Origin:
 
     stream: str
     consumer: str
+    delivery: Delivery = "Pull"
     replicas: int = 1
     ack_wait: int = 30_000_000_000
     backoff: tuple[int, ...] = ()

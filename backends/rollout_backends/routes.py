@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from rollout_api.model import Stored
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import ROUTES_BUCKET, Names
+from rollout_backends.origin import Delivery
 
 ROUTES_STREAM = f"KV_{ROUTES_BUCKET}"
 ROUTES_PREFIX = f"$KV.{ROUTES_BUCKET}."
@@ -30,6 +31,7 @@ class Route(Stored):
     format: Literal[1] = 1
     stream: str
     consumer: str
+    delivery: Delivery = "Pull"
     max_batch: int = 0
     """The origin's limit on one pull. Zero is none."""
     max_expires_seconds: float = 0

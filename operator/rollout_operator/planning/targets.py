@@ -145,6 +145,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
     return Route(
         stream=origin.stream,
         consumer=origin.consumer,
+        delivery=origin.delivery,
         max_batch=origin.max_batch,
         max_expires_seconds=origin.max_expires / NANOSECONDS,
         stable_pods=pods,
