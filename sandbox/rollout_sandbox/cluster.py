@@ -53,11 +53,14 @@ class Cluster(ControlPlane):
         runs = sorted(self._node_settings.pod_logs(namespace, pod).glob("*.log"))
         return "".join(run.read_text(encoding="utf-8", errors="replace") for run in runs)
 
+    def _new_nats(self) -> NatsServer:
+        return NatsServer(self.directory / "nats")
+
     def _launch(self) -> None:
         locate_all()
         super()._launch()
         # These start while the API server does.
-        self.nats = NatsServer(self.directory / "nats")
+        self.nats = self._new_nats()
         self.prometheus = PrometheusServer(self.directory / "prometheus")
         for server in (self.nats, self.prometheus):
             self._cleanup.callback(server.kill)

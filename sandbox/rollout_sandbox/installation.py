@@ -21,6 +21,7 @@ FIRESTORE_PROJECT = "sandbox"
 
 class Installation(Cluster):
     operator: Process
+    operator_kubeconfig: Path
     router: Process
 
     def __init__(
@@ -36,6 +37,7 @@ class Installation(Cluster):
         self._firestore_emulator = firestore_emulator
         self._max_concurrent = max_concurrent
         self._notifications = notifications or {}
+        self._config = self._home / "connections.yaml"
         self.operator_port, self.router_port = Port(), Port()
 
     def apply(self, *objects: dict[str, Any]) -> None:
@@ -45,6 +47,12 @@ class Installation(Cluster):
     def status(self, rollout: str, namespace: str = "default") -> Status:
         path = f"/apis/{keys.API_VERSION}/namespaces/{namespace}/{keys.PLURAL}/{rollout}"
         return Status.model_validate(self.read(path).get("status", {}))
+
+    def add_operator(self, pod: str, port: Port, kubeconfig: Path) -> Process:
+        """It stands by while another leads."""
+        options = [f"--lease={self._lease}", f"--max-concurrent={self._max_concurrent}"]
+        env = {"KUBECONFIG": str(kubeconfig), "POD_NAME": pod, "POD_NAMESPACE": NAMESPACE}
+        return self._serve("operator", pod, port, [*options, "--leader-elect"], env)
 
     def check_running(self) -> None:
         servers = (self.etcd, self.api_server, self.controller_manager, self.node)
@@ -80,26 +88,15 @@ class Installation(Cluster):
                 "delay": "1s",
             }
             connections["firestore"] = {"default": everyone | firestore}
-        config = self._home / "connections.yaml"
-        config.write_text(yaml.safe_dump(connections), encoding="utf-8")
-        kubeconfig = self.service_account_kubeconfig(NAMESPACE, SERVICE_ACCOUNT)
-        self.operator = self._serve(
-            "operator",
-            self.operator_port,
-            [
-                f"--config={config}",
-                f"--lease={self._lease}",
-                f"--max-concurrent={self._max_concurrent}",
-                "--leader-elect",
-            ],
-            {"KUBECONFIG": str(kubeconfig), "POD_NAME": "operator", "POD_NAMESPACE": NAMESPACE},
-        )
-        self.router = self._serve(
-            "router", self.router_port, [f"--config={config}"], {"KUBECONFIG": ""}
-        )
+        self._config.write_text(yaml.safe_dump(connections), encoding="utf-8")
+        self.operator_kubeconfig = self.service_account_kubeconfig(NAMESPACE, SERVICE_ACCOUNT)
+        self.operator = self.add_operator("operator", self.operator_port, self.operator_kubeconfig)
+        self.router = self._serve("router", "router", self.router_port, [], {"KUBECONFIG": ""})
 
-    def _serve(self, program: str, port: Port, options: list[str], env: dict[str, str]) -> Process:
-        targets = self.prometheus.targets_directory / f"{program}.json"
+    def _serve(
+        self, program: str, name: str, port: Port, options: list[str], env: dict[str, str]
+    ) -> Process:
+        targets = self.prometheus.targets_directory / f"{name}.json"
         write_targets(targets, {port.address: {"job": f"agentrollout-{program}"}})
         command = [sys.executable, "-m", "rollout_cli", program, f"--listen={port.address}"]
-        return self.spawn(program, [*command, *options], env)
+        return self.spawn(name, [*command, f"--config={self._config}", *options], env)

@@ -40,6 +40,7 @@ class Traffic:
         payloads: Iterator[bytes],
         per_second: float,
         headers: Callable[[int], dict[str, str]] | None = None,
+        replicas: int = 1,
         **consumer_options: Any,
     ) -> None:
         self.published: list[str] = []
@@ -54,7 +55,7 @@ class Traffic:
         self._url, self._stream, self._consumer = url, stream, consumer
         self._subject = f"tasks.{consumer}"
         self._payloads, self._per_second = payloads, per_second
-        self._consumer_options = consumer_options
+        self._replicas, self._consumer_options = replicas, consumer_options
         self._client = Client()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -94,6 +95,10 @@ class Traffic:
         if self._publishing:
             self._publishing.result(2 * _TIMEOUT_SECONDS)
 
+    def create_source(self, **consumer_options: Any) -> None:
+        """Make the stream and the consumer again, after they were lost."""
+        self._call(self._create_source(**consumer_options))
+
     def _call(self, work: Coroutine[Any, Any, _T]) -> _T:
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result(_TIMEOUT_SECONDS)
@@ -104,16 +109,23 @@ class Traffic:
         async def ignore(_: Exception) -> None:
             pass
 
-        await self._client.connect(self._url, error_cb=ignore, reconnect_time_wait=1)
+        await self._client.connect(
+            self._url, error_cb=ignore, reconnect_time_wait=1, max_reconnect_attempts=-1
+        )
+        await self._create_source()
+        await self._client.subscribe(f"agentrollout.*.{self._consumer}.results.>", cb=self._note)
+
+    async def _create_source(self, **consumer_options: Any) -> None:
         jetstream = self._client.jetstream()
-        await jetstream.add_stream(name=self._stream, subjects=[self._subject])
+        await jetstream.add_stream(
+            name=self._stream, subjects=[self._subject], num_replicas=self._replicas
+        )
         await jetstream.add_consumer(
             self._stream,
             durable_name=self._consumer,
             ack_policy=AckPolicy.EXPLICIT,
-            **self._consumer_options,
+            **self._consumer_options | consumer_options,
         )
-        await self._client.subscribe(f"agentrollout.*.{self._consumer}.results.>", cb=self._note)
 
     async def _note(self, message: Msg) -> None:
         with contextlib.suppress(ValidationError):
