@@ -24,6 +24,7 @@ from pydantic.alias_generators import to_camel
 
 from rollout_api.model import DnsLabel, Duration, LabelName, Model
 from rollout_api.notification_targets import NotificationTarget
+from rollout_api.subjects import covers
 
 NAMESPACE_PLACEHOLDER = "{namespace}"
 MAX_FILE_BYTES = 1024 * 1024
@@ -47,17 +48,10 @@ def _check_subject(subject: str) -> str:
     return subject
 
 
-def _covers(pattern: str, subject: str) -> bool:
-    """Whether everything that `subject` matches, `pattern` matches too."""
-    allowed, wanted = pattern.split("."), subject.split(".")
-    for position, token in enumerate(allowed):
-        if position == len(wanted):
-            return False
-        if token == ">":
-            return True
-        if wanted[position] == ">" or token not in ("*", wanted[position]):
-            return False
-    return len(allowed) == len(wanted)
+def _check_domain(domain: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,255}", domain):
+        raise ValueError("must be a JetStream domain's name: letters, digits, - and _, as in hub")
+    return domain
 
 
 def _check_collection(path: str) -> str:
@@ -145,16 +139,18 @@ class NatsConnection(ServerConnection):
         tuple[Annotated[str, AfterValidator(_check_subject)], ...], Field(min_length=1)
     ]
     """The subjects that a rollout's consumer may deliver, such as `tasks.{namespace}.>`."""
+    domain: Annotated[str, AfterValidator(_check_domain)] | None = None
+    """The JetStream domain, where it is not that of the server at `url`, as on a leaf node."""
     credentials_file: Path | None = None
     """A user's JWT and seed, as `nsc` writes them."""
     nkey_file: Path | None = None
     token_file: Path | None = None
 
+    def subjects_of(self, namespace: str) -> tuple[str, ...]:
+        return tuple(pattern.replace(NAMESPACE_PLACEHOLDER, namespace) for pattern in self.subjects)
+
     def allows_subject(self, namespace: str, subject: str) -> bool:
-        return any(
-            _covers(pattern.replace(NAMESPACE_PLACEHOLDER, namespace), subject)
-            for pattern in self.subjects
-        )
+        return any(covers(pattern, subject) for pattern in self.subjects_of(namespace))
 
 
 class PrometheusConnection(ServerConnection):
@@ -215,6 +211,9 @@ class Connections(Model):
 
     def nats_for(self, name: str, namespace: str) -> NatsConnection:
         return _choose("NATS", self.nats, name, namespace)
+
+    def domain_of(self, name: str) -> str | None:
+        return self.nats[name].domain if name in self.nats else None
 
     def prometheus_for(self, name: str, namespace: str) -> PrometheusConnection:
         return _choose("Prometheus", self.prometheus, name, namespace)

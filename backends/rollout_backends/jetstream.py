@@ -11,7 +11,7 @@ from nats.errors import Error as NatsError
 from nats.errors import NoRespondersError
 
 from rollout_api.connections import NatsConnection
-from rollout_backends.errors import UnavailableError
+from rollout_backends.errors import RefusedError, UnavailableError
 
 Document = dict[str, Any]
 
@@ -42,7 +42,8 @@ async def connect(
 ) -> None:
     """Keep trying until connected, and reconnect after that.
 
-    Only an error from the server, such as a revoked user, closes the client for good.
+    Only an error from the server, such as a revoked user, closes the client for good. A connection
+    with a domain needs a `DomainClient`.
     """
     said, said_at = "", 0.0
 
@@ -53,6 +54,8 @@ async def connect(
             said, said_at = text, time.monotonic()
             logger.warning("NATS connection %s: %s", name, text)
 
+    if connection.domain:
+        login = {**login, "domain": connection.domain}
     await client.connect(
         str(connection.url),
         name="agentrollout",
@@ -81,7 +84,10 @@ class JetStream:
         try:
             answer = await self.client.request(subject, payload, TIMEOUT_SECONDS, headers=headers)
         except NoRespondersError:
-            message = f"Nothing answers {subject}. Check that JetStream is enabled."
+            message = (
+                f"Nothing answers {subject}. Check that JetStream is enabled, and the "
+                "connection's domain."
+            )
             raise UnavailableError("NatsUnreachable", message) from None
         except NatsError as error:
             message = f"No answer to {subject} ({error}). Check NATS and our user's permissions."
@@ -103,6 +109,15 @@ class JetStream:
             if error.is_not_found:
                 return None
             raise
+
+    async def find_own(self, stream: str) -> Document | None:
+        """The info of one of our streams. Someone else's that has its name is None."""
+        info = await self.find(f"STREAM.INFO.{stream}")
+        return info if info and _is_ours(info["config"]) else None
+
+    async def delete_own(self, stream: str) -> None:
+        if await self.find_own(stream):
+            await self.find(f"STREAM.DELETE.{stream}")
 
     async def create_reader(self, stream: str, after: int = 0, subject: str = "") -> Document:
         """A consumer that needs no acks, and goes away by itself."""
@@ -129,7 +144,7 @@ class JetStream:
 
     async def ensure_bucket(self, bucket: str, replicas: int) -> None:
         """A KV bucket that rollouts share, so its replicas only ever rise."""
-        existing = await self.find(f"STREAM.INFO.KV_{bucket}")
+        existing = await self.find_own(f"KV_{bucket}")
         if existing and existing["config"]["num_replicas"] >= replicas:
             return
         await self.ensure_stream(
@@ -145,11 +160,30 @@ class JetStream:
             }
         )
 
+    async def replicate_bucket(self, bucket: str, replicas: int) -> None:
+        """Like `ensure_bucket`, but one that does not exist is not made."""
+        if await self.find_own(f"KV_{bucket}"):
+            await self.ensure_bucket(bucket, replicas)
+
     async def ensure_stream(self, config: Document) -> None:
         """Create it, or set these fields and leave the others as an administrator set them."""
         name = config["name"]
         existing = await self.find(f"STREAM.INFO.{name}")
         if existing is None:
             await self.call(f"STREAM.CREATE.{name}", config)
+        elif not _is_ours(existing["config"]):
+            message = f"Stream {name} is not agentrollout's. Remove it, or rename the rollout."
+            raise RefusedError("NameTaken", message)
         elif (updated := existing["config"] | config) != existing["config"]:
             await self.call(f"STREAM.UPDATE.{name}", updated)
+
+
+def _is_ours(config: Document) -> bool:
+    """By what it takes in, because NATS 2.9 keeps no metadata. See `names`."""
+    name, subjects = config["name"], config.get("subjects") or ()
+    if name.startswith("KV_"):
+        return f"$KV.{name.removeprefix('KV_')}.>" in subjects
+    rollout = name.rpartition("_")[0]
+    if mirror := config.get("mirror"):
+        return bool(mirror["name"] == f"{rollout}_history")
+    return any(subject.startswith(rollout.replace("_", ".") + ".") for subject in subjects)

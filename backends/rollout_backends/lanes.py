@@ -94,7 +94,7 @@ class Lanes:
         lanes, dead = self._names.lanes_stream, self._names.dead_stream
         if await self.stored():
             return False
-        if info := await self._jetstream.find(f"STREAM.INFO.{lanes}"):
+        if info := await self._jetstream.find_own(lanes):
             # Refuse every publish first: a router could store a task between a look and a delete.
             update = f"STREAM.UPDATE.{lanes}"
             await self._jetstream.call(update, info["config"] | {"max_msg_size": 1})
@@ -102,20 +102,20 @@ class Lanes:
                 # The task may have to move from the canary to stable.
                 await self._jetstream.call(update, info["config"] | {"max_msg_size": -1})
                 return False
-            await self._jetstream.find(f"STREAM.DELETE.{lanes}")
+            await self._jetstream.delete_own(lanes)
         await end_run(self._jetstream, self._names)
         await delete_history(self._jetstream, self._names)
         if not keep_results:
-            await self._jetstream.find(f"STREAM.DELETE.{self._names.results_stream}")
+            await self._jetstream.delete_own(self._names.results_stream)
         if not await self.dead_letters():
-            await self._jetstream.find(f"STREAM.DELETE.{dead}")
+            await self._jetstream.delete_own(dead)
         return True
 
     async def _consumer(self, track: Track) -> Document | None:
         return await self._jetstream.find(f"CONSUMER.INFO.{self._names.stream_of(track)}.{track}")
 
     async def _count(self, stream: str) -> int:
-        info = await self._jetstream.find(f"STREAM.INFO.{stream}")
+        info = await self._jetstream.find_own(stream)
         return int(info["state"]["messages"]) if info else 0
 
 

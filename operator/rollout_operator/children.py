@@ -24,6 +24,8 @@ _SECONDS_TO_EXIT = 5
 class Owner:
     names: Names
     uid: str
+    domain: str | None = None
+    """The JetStream domain of its connection."""
 
     def deployment_name(self, track: Track) -> str:
         return f"{self.names.rollout}-{track}"
@@ -47,6 +49,9 @@ class Owner:
         """What selects the track's pods."""
         rollout = keys.LABEL_ISOLATED if track in ISOLATED_TRACKS else keys.LABEL_ROLLOUT
         return {rollout: self.names.rollout, keys.LABEL_TRACK: track}
+
+    def domain_environment(self) -> dict[str, str]:
+        return {contract.ENV_DOMAIN: self.domain} if self.domain else {}
 
     def owns(self, child: Document) -> bool:
         return any(r["uid"] == self.uid for r in child["metadata"].get("ownerReferences", []))
@@ -108,7 +113,7 @@ def deployment(
     if is_isolated:
         environment |= _isolated_environment(owner.names, spec, attempt)
     labels = owner.track_labels(track) | {keys.LABEL_REVISION: revision.id}
-    _equip(template, spec, labels, environment)
+    _equip(template, spec, labels, environment | owner.domain_environment())
     if restarted_at:
         annotations = template["metadata"].setdefault("annotations", {})
         annotations[keys.ANNOTATION_RESTARTED_AT] = restarted_at.isoformat()
@@ -154,7 +159,7 @@ def released(owner: Owner, spec: Spec, revision: Revision, *, is_current: bool) 
     # `$$` keeps the kubelet from expanding what a user's name may hold.
     environment |= {key: value.replace("$", "$$") for key, value in changed.items() if value}
     labels = {keys.LABEL_RELEASED: owner.names.rollout}
-    _equip(template, spec, labels, environment)
+    _equip(template, spec, labels, environment | owner.domain_environment())
     shared = {
         "labels": labels,
         "annotations": {keys.ANNOTATION_RELEASED_FROM: owner.mark(revision.id)},

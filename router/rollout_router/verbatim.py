@@ -9,8 +9,9 @@ methods; its version is pinned and the router's tests cover each.
 import contextlib
 from typing import Any
 
-from nats.aio.client import Client
 from nats.protocol.command import hpub_cmd
+
+from agentrollout.domains import DomainClient
 
 _FIRST_LINE = b"NATS/1.0\r\n"
 
@@ -38,7 +39,7 @@ def header_block(lines: tuple[bytes, ...]) -> bytes:
     return _FIRST_LINE + b"\r\n".join(lines) + b"\r\n\r\n" if lines else b""
 
 
-class VerbatimClient(Client):
+class VerbatimClient(DomainClient):
     async def _process_headers(self, headers: Any) -> dict[str, str] | None:
         if not headers:
             return None

@@ -13,7 +13,6 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
@@ -21,6 +20,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 from agentrollout import contract
 from agentrollout.calls import CallLog, current_log
 from agentrollout.contract import Result, ResultRecord
+from agentrollout.domains import DomainClient
 from agentrollout.identity import key_digest
 from agentrollout.isolation import pod_is_isolated, state_prefix
 from agentrollout.metrics import TaskMetrics
@@ -51,6 +51,7 @@ class Worker:
         retry_delay: Seconds before an errored task's second delivery. It doubles, up to a minute.
         metrics_port: Where `/metrics` is served once the lane is found. None serves nothing.
         connect_options: Passed to `nats.connect`, such as `user_credentials` or `tls`.
+            `domain` is the JetStream domain, when the agent runs outside a rollout.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class Worker:
             name: os.getenv(f"AGENTROLLOUT_{name.upper()}", "") for name in contract.TRACK_LABELS
         }
         self._metrics = TaskMetrics(registry, labels)
-        self._client = Client()
+        self._client = DomainClient()
         self._puller = Puller(self._client, self._stream, self._consumer)
         self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="agentrollout")
         self._in_hand: set[asyncio.Task[None]] = set()
@@ -137,6 +138,7 @@ class Worker:
             # nats-py's default takes six minutes to notice a server that has stopped answering.
             "ping_interval": 10,
             "error_cb": _log_nats_error,
+            "domain": os.getenv(contract.ENV_DOMAIN) or None,
         }
         if os.getenv(contract.ENV_STREAM):
             # Tasks arrive on the inbox, so permissions must be able to tell one track's apart.

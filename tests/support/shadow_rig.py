@@ -5,9 +5,8 @@ import dataclasses
 import json
 from datetime import timedelta
 
-from nats.aio.client import Client
-
 from agentrollout import contract
+from agentrollout.domains import DomainClient
 from agentrollout.stopping import close
 from nats_rig import NAMES, SUBJECT, connection_to, pod_environment, seconds
 from rollout_api.shadow import Shadow
@@ -26,7 +25,7 @@ IMPATIENT = {"ack_wait": 0.2, "timeout": 0.05}
 @contextlib.asynccontextmanager
 async def shadow_rig(rig, *, url=None, retention="limits", ack_wait=30, timeout=60, **shadow):
     await rig.set_up(retention, ack_wait=seconds(ack_wait))
-    client = Client()
+    client = DomainClient()
     await connect(client, "operator", connection_to(url or rig.url))
     try:
         run = Run("uid/1", Shadow(**shadow), rig.origin, timedelta(seconds=timeout))

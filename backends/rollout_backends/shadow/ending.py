@@ -6,5 +6,5 @@ from rollout_backends.shadow.bucket import CheckpointEntry
 
 
 async def end_run(jetstream: JetStream, names: Names) -> None:
-    await jetstream.find(f"STREAM.DELETE.{names.mirror_stream}")
+    await jetstream.delete_own(names.mirror_stream)
     await CheckpointEntry(jetstream, names).delete()

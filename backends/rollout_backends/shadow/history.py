@@ -49,4 +49,4 @@ async def ensure_history(
 
 
 async def delete_history(jetstream: JetStream, names: Names) -> None:
-    await jetstream.find(f"STREAM.DELETE.{names.history_stream}")
+    await jetstream.delete_own(names.history_stream)

@@ -64,7 +64,7 @@ class Mirror:
     async def history(self, run: Run) -> Extent:
         """Made again if it is missing."""
         operation = f"STREAM.INFO.{self._names.history_stream}"
-        if info := await self._jetstream.find(operation):
+        if info := await self._jetstream.find_own(self._names.history_stream):
             return Extent.of(info)
         await ensure_history(self._jetstream, self._names, run.origin, run.shadow)
         return Extent.of(await self._jetstream.call(operation))
@@ -76,11 +76,11 @@ class Mirror:
         return datetime.fromisoformat(found["message"]["time"]) if found else None
 
     async def extent(self) -> Extent | None:
-        info = await self._jetstream.find(f"STREAM.INFO.{self._stream}")
+        info = await self._jetstream.find_own(self._stream)
         return Extent.of(info) if info else None
 
     async def replace(self, run: Run, description: str, start: int) -> None:
-        await self._jetstream.find(f"STREAM.DELETE.{self._stream}")
+        await self._jetstream.delete_own(self._stream)
         source = {"name": self._names.history_stream, "opt_start_seq": start}
         # No max_age: a copy keeps its time, so a replayed one could expire as it arrives.
         config = self._limits(run) | {"description": description, "mirror": source}

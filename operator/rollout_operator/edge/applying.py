@@ -9,7 +9,7 @@ from rollout_api import keys
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_api.shadow_report import ShadowReport
 from rollout_api.status import Fault
-from rollout_backends.errors import BackendError
+from rollout_backends.errors import BackendError, RefusedError
 from rollout_backends.jetstream import JetStreamError
 from rollout_backends.lanes import Lanes
 from rollout_backends.routes import Route, Routes
@@ -141,7 +141,7 @@ async def _apply_nats(this: Pass, world: World, targets: Targets) -> None:
             await lanes.ensure(
                 world.origin, draining_canary=targets.route.canary is None, shadow=this.spec.shadow
             )
-    except JetStreamError as error:
+    except (JetStreamError, RefusedError) as error:
         this.memory.lanes_refusal = Fault(reason="LanesRefused", message=str(error))
         raise
     this.memory.lanes_refusal = None

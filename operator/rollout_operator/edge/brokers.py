@@ -7,6 +7,7 @@ from functools import partial
 
 from nats.aio.client import Client
 
+from agentrollout.domains import DomainClient
 from rollout_api.connections import Connections
 from rollout_backends.binding import PullListener
 from rollout_backends.jetstream import JetStream
@@ -37,7 +38,7 @@ async def open_brokers(connections: Connections) -> AsyncIterator[Mapping[str, B
         await closed.wait()
 
     loops = [
-        asyncio.create_task(stay_connected(name, connection, Client, partial(use, name)))
+        asyncio.create_task(stay_connected(name, connection, DomainClient, partial(use, name)))
         for name, connection in connections.nats.items()
     ]
     try:
