@@ -1,4 +1,4 @@
-"""A rollout's streams and the consumers that its pods pull from."""
+"""A rollout's streams and the consumers that its pods take tasks from."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ CANARY_MAX_DELIVER = 5
 _ROUTER_OUTAGE = 10 * 60 * NANOSECONDS
 _RESULTS_MAX_AGE = 24 * 3600 * NANOSECONDS
 _RESULTS_MAX_BYTES = 64 * 1024 * 1024
+_FIXED_AT_CREATION = ("deliver_subject", "flow_control", "idle_heartbeat")
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,23 @@ class Lane:
     queued: int = 0
     in_hand: int = 0
     waiting_pulls: int = 0
+    """Of a push lane: 1 if anyone is in its deliver group."""
     deliveries: int = 0
     delivered_sequence: int = 0
     settled_sequence: int = 0
     """No task up to here is in anyone's hand."""
     limits_deliveries: bool = False
+    is_pushed: bool = False
 
     @property
     def work(self) -> int:
         return self.queued + self.in_hand
+
+    @property
+    def started_sequence(self) -> int:
+        """Pushed tasks queue in the pod, so only one of those in hand is sure to be started."""
+        waiting = max(0, self.in_hand - 1) if self.is_pushed else 0
+        return self.delivered_sequence - waiting
 
 
 class Lanes:
@@ -51,11 +60,12 @@ class Lanes:
         return Lane(
             queued=info["num_pending"],
             in_hand=in_hand,
-            waiting_pulls=info["num_waiting"],
+            waiting_pulls=info["num_waiting"] + info.get("push_bound", False),
             deliveries=info["delivered"]["consumer_seq"],
             delivered_sequence=delivered,
             settled_sequence=info["ack_floor"]["stream_seq"] if in_hand else delivered,
             limits_deliveries=info["config"].get("max_deliver", -1) > 0,
+            is_pushed=bool(info["config"].get("deliver_subject")),
         )
 
     async def stored(self, track: Track | None = None) -> int:
@@ -79,10 +89,11 @@ class Lanes:
         for track in TRACKS:
             wanted = _consumer(self._names, origin, track, draining_canary)
             existing = await self._consumer(track)
-            if existing is None or any(
-                (existing["config"].get(name) or None) != (value or None)
-                for name, value in wanted.items()
-            ):
+            config = existing["config"] if existing else {}
+            changed = {n for n in wanted if (config.get(n) or None) != (wanted[n] or None)}
+            if existing and changed.intersection(_FIXED_AT_CREATION):
+                await self.forget_deliveries(track)  # The stream keeps the tasks.
+            if changed:
                 await self._jetstream.create_durable(self._names.lanes_stream, wanted)
 
     async def forget_deliveries(self, track: Track) -> None:
@@ -153,16 +164,28 @@ def max_deliveries(origin: Origin, track: Track) -> int:
     return CANARY_MAX_DELIVER
 
 
+def delivery_settings(names: Names, origin: Origin, track: Track) -> Document:
+    """A track's consumer pushes if the user's does. Clients want a group named as the consumer."""
+    if origin.delivery != "Push":
+        return {"deliver_subject": "", "deliver_group": ""}
+    return {"deliver_subject": names.deliver_subject(track), "deliver_group": track}
+
+
 def _consumer(names: Names, origin: Origin, track: Track, draining_canary: bool) -> Document:
     deliveries = max_deliveries(origin, track)
-    # The router empties the canary's lane by pulling, which tasks in hand must not block.
-    unlimited = track == "canary" and draining_canary
-    return {
+    window = origin.max_ack_pending
+    if track == "canary" and draining_canary:
+        # The router empties a pull lane by pulling, which tasks in hand must not block. It
+        # empties a push lane by sequence, while the pods should get as little as can be.
+        window = 1 if origin.delivery == "Push" else -1
+    return delivery_settings(names, origin, track) | {
+        "flow_control": origin.flow_control,
+        "idle_heartbeat": origin.idle_heartbeat,
         "durable_name": track,
         "filter_subject": names.lane_subject(track),
         "ack_policy": "explicit",
         "ack_wait": origin.ack_wait,
         "max_deliver": deliveries,
         "backoff": list(origin.backoff[: deliveries - 1] if deliveries > 0 else origin.backoff),
-        "max_ack_pending": -1 if unlimited else origin.max_ack_pending,
+        "max_ack_pending": window,
     }

@@ -77,6 +77,10 @@ class Names:
     def lane_subject(self, track: Track, original: str = ">") -> str:
         return self.subject("lane", track, _bounded(original))
 
+    def deliver_subject(self, track: Track) -> str:
+        """Where the track's tasks are pushed. The queue group has the track's name."""
+        return self.subject("deliver", track)
+
     def dead_subject(self, original: str = ">") -> str:
         return self.subject("dead", _bounded(original))
 

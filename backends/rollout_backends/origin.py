@@ -11,6 +11,10 @@ from rollout_backends.jetstream import Document, JetStream
 Delivery = Literal["Pull", "Push", "Core"]
 """How the agent takes its tasks: from the user's source, and so from its track."""
 
+_MAX_PUSHED_TASKS = 10_000
+# The server drops a client that falls 64 MB behind, and all rollouts share one connection.
+_MAX_PUSHED_BYTES = 48 * 1024 * 1024
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -26,6 +30,11 @@ class Origin:
     max_ack_pending: int = 1000
     max_batch: int = 0
     max_expires: int = 0
+    deliver_subject: str = ""
+    """Of a push consumer, as are the group, the flow control and the heartbeat."""
+    deliver_group: str = ""
+    flow_control: bool = False
+    idle_heartbeat: int = 0
     backlog: int = field(default=0, compare=False)
     """Just now: the tasks that wait, or are in a router's hand."""
 
@@ -55,11 +64,23 @@ async def inspect_origin(
             f"{where} delivers subjects that namespace {namespace} may not use. Narrow its "
             "filter, or widen the connection's subjects in the operator's configuration.",
         )
-    if fault := _fault(config, source):
+    deliver_subject = config.get("deliver_subject", "")
+    if deliver_subject and not _may_subscribe(connection, namespace, deliver_subject):
+        raise RefusedError(
+            "SourceNotAllowed",
+            f"{where} pushes to a subject that namespace {namespace} may not use. Change its "
+            "deliver_subject, or widen the connection's subjects in the operator's configuration.",
+        )
+    if fault := _fault(config, source) or (deliver_subject and _push_fault(stream, consumer)):
         raise RefusedError("SourceUnsupported", f"{where} {fault}")
     return Origin(
         stream=source.stream,
         consumer=source.consumer,
+        delivery="Push" if deliver_subject else "Pull",
+        deliver_subject=deliver_subject,
+        deliver_group=config.get("deliver_group", ""),
+        flow_control=config.get("flow_control", False),
+        idle_heartbeat=config.get("idle_heartbeat", 0),
         replicas=stream["config"]["num_replicas"],
         ack_wait=config["ack_wait"],
         backoff=tuple(config.get("backoff") or ()),
@@ -80,9 +101,44 @@ def _delivered_subjects(stream: Document, consumer: Document) -> list[str]:
     return [">"] if takes_other_subjects else list(stream.get("subjects") or [">"])
 
 
+def _may_subscribe(connection: NatsConnection, namespace: str, subject: str) -> bool:
+    """In someone else's queue group, a router would take their messages."""
+    if subject.startswith(("agentrollout.", "_INBOX.agentrollout", "$")):
+        return False
+    # An inbox is what clients choose when they make the consumer themselves.
+    return subject.startswith("_INBOX.") or connection.allows_subject(namespace, subject)
+
+
+def _push_fault(stream: Document, consumer: Document) -> str | None:
+    config, state = consumer["config"], stream["state"]
+    if not config.get("deliver_group"):
+        return (
+            "is a push consumer with no deliver group, so every subscriber gets every task. "
+            "Create it with a deliver_group, or as a pull consumer."
+        )
+    window = config.get("max_ack_pending", -1)
+    if not 0 < window <= _MAX_PUSHED_TASKS:
+        return (
+            f"has max_ack_pending {window}, and a router must hold all that it pushes at once. "
+            f"Set it to between 2 and {_MAX_PUSHED_TASKS}."
+        )
+    waiting = consumer["num_pending"] + consumer["num_ack_pending"]
+    is_filtered = config.get("filter_subject") or config.get("filter_subjects")
+    # The stream's mean size says nothing of these tasks if it holds another tenant's too.
+    if config.get("flow_control") or (is_filtered and waiting < state["messages"]):
+        return None
+    size = state["bytes"] // max(state["messages"], 1)
+    if min(window, waiting) * size <= _MAX_PUSHED_BYTES:
+        return None
+    return (
+        f"would push {min(window, waiting)} tasks of about {size} bytes at once, and NATS drops "
+        f"a client that falls so far behind. Set max_ack_pending to {_MAX_PUSHED_BYTES // size} "
+        "or less."
+    )
+
+
 def _fault(config: Document, source: JetStreamSource) -> str | None:
     faults = (
-        (config.get("deliver_subject"), "is a push consumer. Use a pull consumer."),
         (
             config["ack_policy"] != "explicit",
             f"has ack_policy {config['ack_policy']}, so a crash would lose tasks. "
@@ -90,7 +146,7 @@ def _fault(config: Document, source: JetStreamSource) -> str | None:
         ),
         (
             config.get("inactive_threshold"),
-            "is deleted when nobody pulls from it, which happens whenever the lanes are full. "
+            "is deleted when nobody reads it, which happens whenever the lanes are full. "
             "Use a durable consumer with no inactive_threshold.",
         ),
         (

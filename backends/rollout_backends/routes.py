@@ -32,6 +32,9 @@ class Route(Stored):
     stream: str
     consumer: str
     delivery: Delivery = "Pull"
+    deliver_subject: str | None = None
+    """Of a push consumer, as is the group."""
+    deliver_group: str | None = None
     max_batch: int = 0
     """The origin's limit on one pull. Zero is none."""
     max_expires_seconds: float = 0

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from agentrollout.pulling import Puller
 from rollout_api.keys import Track
 from rollout_backends.errors import BackendError
 from rollout_backends.routes import Share
 from rollout_router.credit import Credit
 from rollout_router.history import copy_to_history
+from rollout_router.intake import Intake
 from rollout_router.line import MAX_BATCH, Alarm, Line
 from rollout_router.parcel import Parcel
 from rollout_router.share import falls_in_history, falls_in_share
@@ -52,9 +52,8 @@ class Forwarder:
         self._alarm = Alarm()
         self._stable = Credit(line.lanes, "stable")
         self._canary = Credit(line.lanes, "canary")
-        self._source = ("", "")
         self._probe: str | None = None
-        self._puller = Puller(line.client, *self._source)
+        self._intake = Intake(line.client, line.leased.route)
         self._wait = _SHORTEST_WAIT_SECONDS
         self._largest_order = 0
         self._largest_task = 0
@@ -67,32 +66,57 @@ class Forwarder:
 
     def _wake(self) -> None:
         self._alarm.ring()
-        self._puller.interrupt()
+        self._intake.source.interrupt()
 
     async def _step(self) -> None:
         route = self._line.leased.route
-        if self._source != (route.stream, route.consumer):
+        if not self._intake.serves(route):
             await self._withdraw()
-            self._source = (route.stream, route.consumer)
-            self._puller = Puller(self._line.client, *self._source)
+            self._intake = Intake(self._line.client, route)
         if self._probe != route.probe:
             self._probe = route.probe
             await self._withdraw()
+            if route.probe:
+                await self._intake.answer_probe()
         if not route.stable_pods:
             await self._withdraw()
             await self._alarm.sleep(_PULL_SECONDS)
             return
+        if self._intake.is_pushed:
+            await self._receive(route.stable_pods)
+            return
         order = 0
-        if not self._puller.has_order:
+        if not self._intake.has_order:
             order = await self._room_on_stable(route.stable_pods, route.max_batch or MAX_BATCH)
             if order <= 0:
-                await self._alarm.sleep(self._wait)
-                self._wait = min(2 * self._wait, _LONGEST_WAIT_SECONDS)
+                await self._wait_for_room()
                 return
             self._wait = _SHORTEST_WAIT_SECONDS
             self._largest_order = max(order, self._largest_order // 2)
         expires = min(_PULL_SECONDS, route.max_expires_seconds or _PULL_SECONDS)
-        await self._forward(await self._puller.take(max(order, 1), expires))
+        await self._forward(await self._intake.source.take(max(order, 1), expires))
+
+    async def _receive(self, pods: int) -> None:
+        """A push consumer stops only when its group is empty. What it has sent by then is stored
+        past the lane's room: held instead, each task would spend a delivery on every crash."""
+        if (absence := self._intake.returns_at - time.monotonic()) > 0:
+            await self._alarm.sleep(absence)
+            return
+        if self._stable.room(pods) <= 0:
+            look = asyncio.create_task(self._stable.refresh())
+            # Tasks keep coming during a slow look, and nothing keeps them alive.
+            await asyncio.wait([look], timeout=_RETRY_SECONDS)
+            if self._stable.room(pods) <= 0:
+                await self._withdraw()
+                await look
+                await self._wait_for_room()
+                return
+        self._wait = _SHORTEST_WAIT_SECONDS
+        await self._forward(await self._intake.source.take(MAX_BATCH, _PULL_SECONDS))
+
+    async def _wait_for_room(self) -> None:
+        await self._alarm.sleep(self._wait)
+        self._wait = min(2 * self._wait, _LONGEST_WAIT_SECONDS)
 
     async def _room_on_stable(self, pods: int, max_batch: int) -> int:
         wanted = min(max_batch, MAX_BATCH, max(1, _ORDER_BYTES // (self._largest_task + 1)))
@@ -101,7 +125,7 @@ class Forwarder:
         return min(self._stable.room(pods), wanted)
 
     async def _withdraw(self) -> None:
-        await self._forward(await self._puller.cancel())
+        await self._forward(await self._intake.source.cancel())
 
     async def _forward(self, messages: list[Msg]) -> None:
         held = await self._hold(messages)
@@ -120,8 +144,8 @@ class Forwarder:
             return
         with contextlib.suppress(NatsError):
             for task in held:
-                await task.message.in_progress()
-        held += await self._hold(await self._puller.cancel())
+                await self._intake.keep_alive(task.message)
+        held += await self._hold(await self._intake.source.cancel())
 
     async def _hold(self, messages: list[Msg]) -> list[_Held]:
         route = self._line.leased.route
@@ -129,6 +153,8 @@ class Forwarder:
         attempt = share.attempt if share else None
         if messages:
             self._largest_task = max(self._largest_task // 2, *(len(m.data) for m in messages))
+        if messages and self._intake.is_pushed:
+            self._largest_order = max(len(messages), self._largest_order // 2)
         for message in messages:
             if len(message.data) <= self._line.client.max_payload:
                 parcel = Parcel.from_origin(message, route)
@@ -227,7 +253,7 @@ class Forwarder:
 
     async def _settle(self, task: _Held, receipt: Receipt) -> None:
         with contextlib.suppress(NatsError):
-            await task.message.ack()
+            await self._intake.ack(task.message)
         to_canary = task.track == "canary"
         (self._canary if to_canary else self._stable).spend(1)
         if task.attempt is not None and receipt is Receipt.STORED:

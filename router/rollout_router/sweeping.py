@@ -5,19 +5,23 @@ goes from the canary to stable, and from stable to the dead letters. It leaves i
 it is stored in the next place.
 """
 
+import asyncio
 import base64
 import contextlib
 import json
 import time
+from itertools import compress
 from typing import NamedTuple
 
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
 from agentrollout.pulling import Puller
+from agentrollout.receiving import Receiver
 from rollout_api.keys import TRACKS, Track
 from rollout_backends.errors import UnavailableError
 from rollout_backends.jetstream import Document, JetStreamError
+from rollout_backends.lanes import Lane
 from rollout_router.line import MAX_BATCH, Line
 from rollout_router.parcel import Parcel, lines_of
 from rollout_router.storing import Receipt
@@ -27,6 +31,7 @@ _SWEEP_SECONDS = 10.0
 _SECOND_LOOK_SECONDS = 1.0
 _RECLAIM_SECONDS = 0.25
 _MAX_EXHAUSTED = 10_000
+_MOVED_AT_ONCE = 16
 
 
 class _Suspect(NamedTuple):
@@ -45,7 +50,14 @@ class Sweeper:
         self._guilty_at: dict[_Suspect, float] = {}
         self._sweep_at = 0.0
         self._reclaimer = Puller(line.client, self._stream, "canary")
-        line.on_change += [line.sweep_alarm.ring, self._reclaimer.interrupt]
+        self._stand_in = Receiver(
+            line.client, self._stream, "canary", line.names.deliver_subject("canary"), "canary"
+        )
+        line.on_change += [
+            line.sweep_alarm.ring,
+            self._reclaimer.interrupt,
+            self._stand_in.interrupt,
+        ]
 
     async def run(self) -> None:
         advisories = await self._line.client.subscribe(
@@ -78,17 +90,45 @@ class Sweeper:
             await line.sweep_alarm.sleep(wake_at - time.monotonic())
 
     async def _reclaim(self) -> bool:
-        """By pulling, so that a task goes to the canary's pods or to us, never to both."""
         line = self._line
         lane = await line.lanes.read("canary")
         if not lane or not lane.work or line.leased.live_share:
             return False
+        if not lane.is_pushed:
+            await self._take_over(self._reclaimer, lane)
+            return True
+        if lane.queued and await self._move_unpushed(lane):
+            return True
+        if lane.in_hand and not lane.waiting_pulls:
+            # Only with its pods gone: in their group, we would get just a part of the tasks.
+            await self._take_over(self._stand_in, lane)
+        # Out of the group for a while, so that other routers and the operator can see who is in it.
+        await line.sweep_alarm.sleep(_RECLAIM_SECONDS)
+        return True
+
+    async def _move_unpushed(self, lane: Lane) -> bool:
+        """False if none moved. One that is pushed in the midst of its move runs on both tracks."""
+        queued: list[Document] = []
+        sequence = lane.delivered_sequence
+        while len(queued) < _MOVED_AT_ONCE and (
+            stored := await self._next_stored("canary", sequence + 1)
+        ):
+            queued.append(stored)
+            sequence = stored["seq"]
+        latest = await self._line.lanes.read("canary")
+        if not latest or self._line.leased.live_share:
+            return False
+        unpushed = [stored for stored in queued if stored["seq"] > latest.delivered_sequence]
+        return any(await self._move_stored("canary", unpushed))
+
+    async def _take_over(self, source: Puller | Receiver, lane: Lane) -> None:
+        """As the canary's pods do, so that a task goes to them or to us, never to both."""
         # A request that stayed open would go on taking tasks once the share is back.
         messages = []
         try:
-            messages += await self._reclaimer.take(min(lane.work, MAX_BATCH), _RECLAIM_SECONDS)
+            messages += await source.take(min(lane.work, MAX_BATCH), _RECLAIM_SECONDS)
         finally:
-            messages += await self._reclaimer.cancel()
+            messages += await source.cancel()
         parcels = [
             self._parcel(m.subject, lines_of(m), m.data, m.metadata.sequence.stream)
             for m in messages
@@ -96,7 +136,6 @@ class Sweeper:
         for message, is_stored in zip(messages, await self._move("canary", parcels), strict=True):
             if is_stored:
                 await message.ack()
-        return True
 
     async def _sweep(self) -> None:
         """Advisories are not stored, so one that no router heard must be made up for."""
@@ -148,22 +187,28 @@ class Sweeper:
         """False if one could not be stored in its next place."""
         for sequence in sorted(n for n, lane in self._exhausted if lane == track)[:MAX_BATCH]:
             stored = await self._next_stored(track, sequence)
-            if stored and stored["seq"] == sequence and not await self._move_stored(track, stored):
+            is_there = stored and stored["seq"] == sequence
+            if stored and is_there and not all(await self._move_stored(track, [stored])):
                 return False
             self._exhausted.discard((sequence, track))
         return True
 
-    async def _move_stored(self, track: Track, stored: Document) -> bool:
-        block, data = (base64.b64decode(stored.get(key, "")) for key in ("hdrs", "data"))
-        parcel = self._parcel(stored["subject"], header_lines(block), data, stored["seq"])
-        if not all(await self._move(track, [parcel])):
-            return False
+    async def _move_stored(self, track: Track, tasks: list[Document]) -> list[bool]:
+        parcels = []
+        for stored in tasks:
+            block, data = (base64.b64decode(stored.get(key, "")) for key in ("hdrs", "data"))
+            lines = header_lines(block)
+            parcels.append(self._parcel(stored["subject"], lines, data, stored["seq"]))
+        moved = await self._move(track, parcels)
+        await asyncio.gather(*(self._delete(stored["seq"]) for stored in compress(tasks, moved)))
+        return moved
+
+    async def _delete(self, sequence: int) -> None:
         # Another router, or a late ack, may have been first. Otherwise the next sweep finds it.
         with contextlib.suppress(JetStreamError):
             await self._line.jetstream.call(
-                f"STREAM.MSG.DELETE.{self._stream}", {"seq": stored["seq"], "no_erase": True}
+                f"STREAM.MSG.DELETE.{self._stream}", {"seq": sequence, "no_erase": True}
             )
-        return True
 
     async def _move(self, source: Track, parcels: list[Parcel]) -> list[bool]:
         """Returns whether each is now stored in its next place."""

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import time
+from collections.abc import Callable
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -24,6 +25,28 @@ _NO_ANSWER = "the consumer does not answer"
 
 def pull_subject(stream: str, consumer: str) -> str:
     return f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+
+
+async def let_settle(active_at: Callable[[], float | None]) -> None:
+    """The server drops what it is in the middle of sending when we unsubscribe, and those tasks
+    may then wait out their ack wait. `active_at` is None once nothing more can come."""
+    give_up_at = time.monotonic() + _MAX_SETTLE_SECONDS
+    while (last := active_at()) is not None:
+        if time.monotonic() >= min(last + _QUIET_SECONDS, give_up_at):
+            return
+        await asyncio.sleep(_QUIET_SECONDS / 10)
+
+
+async def unsubscribe(client: Client, subscription: Subscription | None) -> None:
+    """Its callback first gets all that was sent."""
+    if subscription:
+        with contextlib.suppress(NatsError, TimeoutError):
+            async with asyncio.timeout(_CHECK_SECONDS):
+                # Only a round trip proves that nothing more is on its way.
+                if client.is_connected:
+                    await subscription.drain()  # type: ignore[no-untyped-call]
+                else:
+                    await subscription.unsubscribe()
 
 
 class PullError(Exception):
@@ -77,31 +100,15 @@ class Puller:
 
     async def cancel(self) -> list[Msg]:
         """Withdraw the open request. Returns what arrived first, which the caller now holds."""
-        await self._let_order_settle()
+        await let_settle(lambda: self._active_at if self._request_is_open() else None)
         await self._unsubscribe()
         self._outstanding, self._refusal = 0, None
         received, self._received = self._received, []
         return received
 
-    async def _let_order_settle(self) -> None:
-        """The server drops what it is in the middle of sending when we unsubscribe, and those
-        tasks may then wait out their ack wait."""
-        give_up_at = time.monotonic() + _MAX_SETTLE_SECONDS
-        while self._request_is_open():
-            if time.monotonic() >= min(self._active_at + _QUIET_SECONDS, give_up_at):
-                return
-            await asyncio.sleep(_QUIET_SECONDS / 10)
-
     async def _unsubscribe(self) -> None:
         subscription, self._subscription = self._subscription, None
-        if subscription:
-            with contextlib.suppress(NatsError, TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    # Only a round trip proves that nothing more is on its way.
-                    if self._client.is_connected:
-                        await subscription.drain()  # type: ignore[no-untyped-call]
-                    else:
-                        await subscription.unsubscribe()
+        await unsubscribe(self._client, subscription)
 
     def _request_is_open(self) -> bool:
         is_current = self._is_same_connection() and time.monotonic() < self._lost_at

@@ -82,7 +82,7 @@ class Ledger:
             if not is_running:
                 deliveries = Deliveries(excused=deliveries.excused)
             else:
-                deliveries = deliveries.seen(lane.delivered_sequence, now, run.patience)
+                deliveries = deliveries.seen(lane.started_sequence, now, run.patience)
             if complete_until := self.feeds[cast(Feed, track)].complete_until:
                 deliveries = deliveries.merged_until(complete_until - run.patience)
             self._deliveries[track] = deliveries

@@ -1,4 +1,4 @@
-"""A run's mirror of the history, and the consumers that the isolated pods pull from."""
+"""A run's mirror of the history, and the consumers that the isolated pods take copies from."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from agentrollout.contract import HEADER_TASK_ID, default_task_id
 from rollout_api.keys import Track
 from rollout_backends.errors import UnavailableError
 from rollout_backends.jetstream import Document, JetStream
+from rollout_backends.lanes import delivery_settings
 from rollout_backends.names import Names
 from rollout_backends.shadow.copies import Copy
 from rollout_backends.shadow.history import copy_limits, ensure_history, history_bytes
@@ -87,17 +88,22 @@ class Mirror:
         await self._jetstream.call(f"STREAM.CREATE.{self._stream}", config)
 
     async def consumers(self, run: Run) -> dict[Track, Document]:
-        """The configuration of each that exists."""
+        """The configuration of each that exists. One of the wrong kind is deleted."""
         found = {}
         for track in run.tracks:
-            if info := await self._jetstream.find(f"CONSUMER.INFO.{self._stream}.{track}"):
+            if not (info := await self._jetstream.find(f"CONSUMER.INFO.{self._stream}.{track}")):
+                continue
+            wanted = delivery_settings(self._names, run.origin, track)
+            if all(info["config"].get(name, "") == value for name, value in wanted.items()):
                 found[track] = info["config"]
+            else:
+                await self._jetstream.find(f"CONSUMER.DELETE.{self._stream}.{track}")
         return found
 
     async def configure(self, run: Run, consumers: dict[Track, Document], start: int) -> None:
         await self._jetstream.ensure_stream(self._limits(run))
         for track in run.tracks:
-            new = {
+            new = delivery_settings(self._names, run.origin, track) | {
                 "durable_name": track,
                 "ack_policy": "explicit",
                 "deliver_policy": "by_start_sequence",

@@ -1,7 +1,8 @@
 """Seeing that someone other than a router takes production's tasks.
 
 A pull is an ordinary NATS message, so whoever subscribes to its subject gets a copy, with the
-inbox that the tasks are to go to.
+inbox that the tasks are to go to. Joining a deliver group sends no message, so there it is the
+acks that show, which routers sign with their inbox, and a client's look at the consumer.
 """
 
 import contextlib
@@ -21,17 +22,20 @@ from rollout_backends.origin import Origin
 
 @dataclass
 class _Watch:
-    origin_pulls: str
+    subjects: tuple[str, ...]
     isolated_inbox: str
     on_trespass: Callable[[], None]
     has_seen: bool = False
     subscriptions: list[Subscription] = field(default_factory=list)
 
-    async def hear(self, pull: Msg) -> None:
-        if pull.subject == self.origin_pulls:
-            is_trespass = bool(pull.reply) and not pull.reply.startswith(f"{ROUTER_INBOX}.")
+    async def hear(self, message: Msg) -> None:
+        is_routers = message.reply.startswith(f"{ROUTER_INBOX}.")
+        if message.subject.startswith("$JS.ACK."):
+            is_trespass = not is_routers
+        elif message.subject == self.subjects[0]:
+            is_trespass = bool(message.reply) and not is_routers
         else:
-            is_trespass = pull.reply.startswith(self.isolated_inbox)
+            is_trespass = message.reply.startswith(self.isolated_inbox)
         if is_trespass and not self.has_seen:
             self.has_seen = True
             self.on_trespass()
@@ -46,17 +50,18 @@ class TrespassWatch:
         """Whether anyone has trespassed since the first call. The latest callback runs, once.
 
         A trespass is a pull from the user's consumer by anyone but a router, or a pull from a
-        lane to an isolated track's inbox.
+        lane to an isolated track's inbox. With a push consumer it is an ack by anyone but a
+        router, or a look at that consumer or a lane from an isolated track's inbox.
         """
-        origin_pulls = pull_subject(origin.stream, origin.consumer)
+        subjects = _subjects(names, origin)
         watch = self._watches.get(names)
-        if watch and watch.origin_pulls == origin_pulls:
+        if watch and watch.subjects == subjects:
             watch.on_trespass = on_trespass
             return watch.has_seen
         await self.forget(names)
-        watch = _Watch(origin_pulls, f"_INBOX.{names.mirror_stream}.", on_trespass)
+        watch = _Watch(subjects, f"_INBOX.{names.mirror_stream}.", on_trespass)
         try:
-            for subject in (origin_pulls, pull_subject(names.lanes_stream, "*")):
+            for subject in subjects:
                 watch.subscriptions.append(await self._client.subscribe(subject, cb=watch.hear))
         except (NatsError, TimeoutError):
             await _stop(watch)
@@ -67,6 +72,17 @@ class TrespassWatch:
     async def forget(self, names: Names) -> None:
         if watch := self._watches.pop(names, None):
             await _stop(watch)
+
+
+def _subjects(names: Names, origin: Origin) -> tuple[str, ...]:
+    """The user's consumer's come first."""
+    if origin.delivery != "Push":
+        return pull_subject(origin.stream, origin.consumer), pull_subject(names.lanes_stream, "*")
+    return (
+        f"$JS.ACK.{origin.stream}.{origin.consumer}.>",
+        f"$JS.API.CONSUMER.INFO.{origin.stream}.{origin.consumer}",
+        f"$JS.API.CONSUMER.INFO.{names.lanes_stream}.*",
+    )
 
 
 async def _stop(watch: _Watch) -> None:

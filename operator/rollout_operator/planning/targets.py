@@ -146,6 +146,8 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
         stream=origin.stream,
         consumer=origin.consumer,
         delivery=origin.delivery,
+        deliver_subject=origin.deliver_subject or None,
+        deliver_group=origin.deliver_group or None,
         max_batch=origin.max_batch,
         max_expires_seconds=origin.max_expires / NANOSECONDS,
         stable_pods=pods,
