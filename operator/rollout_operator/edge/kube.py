@@ -1,8 +1,9 @@
 """The Kubernetes API as plain JSON. The client's models would drop fields that they do not know."""
 
+import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
@@ -16,9 +17,11 @@ from rollout_api.connections import ConfigurationError
 from rollout_operator.revisions import Document
 
 TIMEOUT_SECONDS = 10.0
+WATCH_SECONDS = 300
 REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY, HTTPStatus.FORBIDDEN)
 """Statuses that trying again does not change."""
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_METADATA_OF_EACH = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,9 @@ class Kube:
         self._api = api
         self._namespace = namespace
 
+    def in_namespace(self, namespace: str) -> "Kube":
+        return Kube(self._api, namespace)
+
     async def get(self, resource: Resource, name: str) -> Document | None:
         return await self._unless_missing("GET", resource, name)
 
@@ -110,10 +116,12 @@ class Kube:
         headers = {"Content-Type": "application/json-patch+json"}
         return await self._call("PATCH", resource, quote(name, safe=""), body, headers)
 
-    async def write_status(self, rollout: Document, status: Document) -> Document:
-        """Fails with a conflict if the rollout has changed since it was read."""
-        path = f"{rollout['metadata']['name']}/status"
-        return await self._call("PUT", ROLLOUTS, path, rollout | {"status": status})
+    async def write_status(
+        self, document: Document, status: Document, resource: Resource = ROLLOUTS
+    ) -> Document:
+        """Fails with a conflict if the object has changed since it was read."""
+        path = f"{document['metadata']['name']}/status"
+        return await self._call("PUT", resource, path, document | {"status": status})
 
     async def everything(self, resource: Resource) -> list[Document]:
         found: list[Document] = []
@@ -136,6 +144,35 @@ class Kube:
         headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
         query = {"labelSelector": f"{label}={rollout}"}
         return (await self._call("GET", resource, headers=headers, query=query))["items"] or []
+
+    async def latest_version(self, resource: Resource) -> str:
+        headers = {"Accept": _METADATA_ONLY}
+        page = await self._call("GET", resource, headers=headers, query={"limit": "1"})
+        return str(page["metadata"]["resourceVersion"])
+
+    async def changes(
+        self, resource: Resource, after_version: str, selector: str = ""
+    ) -> AsyncIterator[Document]:
+        """Each changed object's metadata, for some minutes. A bookmark has only a version."""
+        query = {
+            "watch": "true",
+            "resourceVersion": after_version,
+            "labelSelector": selector,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        url, seconds = self._url(resource), WATCH_SECONDS + TIMEOUT_SECONDS
+        with _unanswered_as_error(f"Watching {url}"):
+            headers = {"Accept": _METADATA_OF_EACH}
+            async with await self._send("GET", url, None, headers, query, seconds) as response:
+                if response.status >= HTTPStatus.BAD_REQUEST:
+                    raise KubeError(f"Watching {url}", response.status, response.reason or "")
+                async for line in response.content:
+                    event = json.loads(line)
+                    found = event["object"]
+                    if event["type"] == "ERROR":
+                        raise KubeError(f"Watching {url}", found["code"], found.get("message", ""))
+                    yield found["metadata"]
 
     async def announces(self, resource: Resource) -> bool:
         """Discovery, which Kopf reads only once, can lag behind a CRD that already works."""
@@ -163,8 +200,29 @@ class Kube:
         headers: dict[str, str] | None = None,
         query: dict[str, str] | None = None,
     ) -> Document:
+        url = self._url(resource, path)
+        with _unanswered_as_error(f"{method} {url}"):
+            response = await self._send(method, url, body, headers, query, TIMEOUT_SECONDS)
+            answer = await response.read()
+            is_json = "json" in response.headers.get("Content-Type", "")
+            document: Document = json.loads(answer) if is_json else {"message": response.reason}
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise KubeError(f"{method} {url}", response.status, document.get("message", ""))
+        return document
+
+    def _url(self, resource: Resource, path: str = "") -> str:
         scope = f"/namespaces/{self._namespace}" if self._namespace else ""
-        url = f"/{resource.api}{scope}/{resource.plural}/{path}".rstrip("/")
+        return f"/{resource.api}{scope}/{resource.plural}/{path}".rstrip("/")
+
+    async def _send(
+        self,
+        method: str,
+        url: str,
+        body: object,
+        headers: dict[str, str] | None,
+        query: dict[str, str] | None,
+        seconds: float,
+    ) -> aiohttp.ClientResponse:
         request = await self._api.param_serialize(
             method,
             url,
@@ -172,15 +230,14 @@ class Kube:
             header_params={"Accept": "application/json"} | (headers or {}),
             auth_settings=["BearerToken"],
         )
-        try:
-            response = await self._api.call_api(
-                *request[:3], body=body, _request_timeout=TIMEOUT_SECONDS
-            )
-            answer = await response.read()  # type: ignore[no-untyped-call]
-            is_json = "json" in response.headers.get("Content-Type", "")
-            document: Document = json.loads(answer) if is_json else {"message": response.reason}
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise KubeError(f"{method} {url}", None, str(error) or "timed out") from None
-        if response.status >= HTTPStatus.BAD_REQUEST:
-            raise KubeError(f"{method} {url}", response.status, document.get("message", ""))
-        return document
+        answer = await self._api.call_api(*request[:3], body=body, _request_timeout=seconds)
+        response: aiohttp.ClientResponse = answer.response
+        return response
+
+
+@contextlib.contextmanager
+def _unanswered_as_error(operation: str) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise KubeError(operation, None, str(error) or "timed out") from None
