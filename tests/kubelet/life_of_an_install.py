@@ -17,7 +17,7 @@ from rollout_sandbox.installation import Installation
 from rollout_sandbox.loopback import Port
 from rollout_sandbox.programs import NATS, locate
 from rollout_sandbox.traffic import Traffic
-from tests.e2e.conftest import AGENT, Rollout
+from sandbox_rollout import AGENT, Rollout
 from waiting import wait_for
 
 CHART = ROOT / "charts" / "agentrollout"
