@@ -4,7 +4,7 @@ UV ?= .tools/uv
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: bench bench-verdicts demo sandbox test lint generate format setup
+.PHONY: bench bench-verdicts demo sandbox soak test lint generate format setup
 
 demo: setup
 	@$(BIN)/agentrollout demo
@@ -15,6 +15,10 @@ sandbox: setup
 test: lint
 	@scripts/kubelet_packages.sh
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+# SEED=n chooses other moments for the faults. Each worker runs a sandbox, which mostly waits.
+soak: setup
+	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
 
 bench: setup
 	$(BIN)/python benchmarks/router.py

@@ -12,6 +12,8 @@ class Relay:
         self.connections = 0
         self.sent = bytearray()
         """All that the client has sent."""
+        self.passes = lambda: True
+        """Whether what it has just sent goes on to the server."""
 
     async def __aenter__(self):
         self._listener = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -38,12 +40,14 @@ class Relay:
         self.connections += 1
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.gather(
-                _copy(from_client, to_server, self.sent), _copy(from_server, to_client, bytearray())
+                _copy(from_client, to_server, self.sent, lambda: self.passes()),
+                _copy(from_server, to_client, bytearray(), lambda: True),
             )
 
 
-async def _copy(reader, writer, copied):
+async def _copy(reader, writer, copied, passes):
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(65536):
             copied += data
-            writer.write(data)
+            if passes():
+                writer.write(data)
