@@ -4,17 +4,22 @@ import dataclasses
 from datetime import datetime, timedelta
 
 from rollout_api.connections import ConfigurationError, PrometheusConnection
+from rollout_api.evidence import pooled
 from rollout_api.status import Fault, Period
 from rollout_backends import prometheus
+from rollout_backends.alarm import Alarm
 from rollout_backends.errors import BackendError
 from rollout_backends.results import Results, Window
 from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.planning.measuring import unbroken_period
+from rollout_operator.planning.outright import fails_outright
 from rollout_operator.planning.world import Look, World
 
 
 async def with_look(this: Pass, world: World, now: datetime) -> World:
     analysis, status, names = this.spec.canary.analysis, this.status, this.owner.names
+    # `now` is cut to milliseconds, and must not seem earlier than the ring that it follows.
+    has_rung = await _has_alarm_rung(this, now + timedelta(milliseconds=1))
     connection = None
     if analysis.prometheus:
         try:
@@ -47,14 +52,51 @@ async def with_look(this: Pass, world: World, now: datetime) -> World:
 
     period = unbroken_period(world, status.candidate.evidence, now)
     end = now - world.evidence_delay
+    if not period or end <= period.read_until:
+        return world
     # A little early is on time: otherwise a pass that is timed for it could just miss it.
-    if not period or end - period.read_until < 0.9 * min(analysis.interval, timedelta(minutes=10)):
+    is_due = end - period.read_until >= 0.9 * min(analysis.interval, timedelta(minutes=10))
+    if not is_due and not has_rung:
         return world
     try:
         look = await _look(this, connection, scope, period, end)
     except BackendError as error:
-        return dataclasses.replace(world, look=fault_of(error))
-    return dataclasses.replace(world, look=look)
+        return dataclasses.replace(world, look=fault_of(error)) if is_due else world
+    # Otherwise an early look is dropped, so that failures do not choose where evidence is cut.
+    if is_due or _shows_outright_failure(this, period, look):
+        return dataclasses.replace(world, look=look)
+    return world
+
+
+async def _has_alarm_rung(this: Pass, now: datetime) -> bool:
+    """Keeps an alarm for as long as a canary may be condemned on its records."""
+    analysis, candidate, memory = this.spec.canary.analysis, this.status.candidate, this.memory
+    may_condemn = analysis.method == "Sequential" and not analysis.prometheus
+    is_tried = candidate and candidate.launched and not this.status.promotion
+    broker = this.broker if may_condemn and is_tried else None
+    if memory.alarm and memory.alarm[0] != (broker, candidate and candidate.attempt):
+        await memory.alarm[1].close()
+        memory.alarm = None
+    if not broker or not candidate:
+        return False
+    if not memory.alarm:
+        subject = this.owner.names.results_subject("canary", candidate.revision)
+        alarm = Alarm(broker.jetstream.client, subject, this.wake)
+        memory.alarm = ((broker, candidate.attempt), alarm)
+    await memory.alarm[1].listen()
+    return memory.alarm[1].answer(now)
+
+
+def _shows_outright_failure(this: Pass, period: Period, look: Look) -> bool:
+    assert this.status.candidate
+    evidence = this.status.candidate.evidence
+    if not look.routed:
+        return False
+    seen, routed = evidence.stages, evidence.routed
+    if not seen:
+        seen, routed = (period.warm_up,), period.routed
+    routed = routed.plus(look.routed.stable, look.routed.canary)
+    return fails_outright(this.spec.canary.analysis, pooled([*seen, look.reported]), routed)
 
 
 async def _look(
