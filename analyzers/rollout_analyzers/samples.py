@@ -11,6 +11,7 @@ _RATES = {
     "errored": Metric.ERROR_RATE,
     "escalated": Metric.ESCALATION_RATE,
 }
+_NO_SAMPLE, _NO_SUMS = Sample(), Sums()
 
 
 class Measured(Protocol):
@@ -30,6 +31,33 @@ class Measured(Protocol):
     def metrics(self) -> Mapping[str, bool | float | None] | None: ...
 
 
+Measures = tuple[str, float | None, int | None, bool, bool, float | None, Sequence[float | None]]
+"""Outcome, seconds, tokens, whether input and output tokens were given, context, custom metrics."""
+
+Totals = tuple[float, float, float]
+"""The count, total and squares of a Sums, which is too slow to make for thousands of cells."""
+
+
+def measures_of(result: Measured, custom: Sequence[Definition]) -> Measures:
+    """Read once, however many samples the result is added to."""
+    milliseconds = result.duration_ms
+    return (
+        result.outcome,
+        None if milliseconds is None else milliseconds / 1000,
+        result.tokens,
+        result.input_tokens is not None,
+        result.output_tokens is not None,
+        result.context_used,
+        [_value(result, own) for own in custom] if custom else (),
+    )
+
+
+def _value(result: Measured, own: Definition) -> float | None:
+    value = result.metrics.get(own.name) if result.metrics else None
+    # A rate of 3 is not a measurement. Left out, it shows as not reported.
+    return value if own.shape == "Mean" or value in (0, 1) else None
+
+
 class SumsBuilder:
     __slots__ = ("_count", "_squares", "_total")
 
@@ -41,51 +69,69 @@ class SumsBuilder:
         self._total += value
         self._squares += value * value
 
+    def totals(self, *, squares: bool = True) -> Totals:
+        return float(self._count), float(self._total), float(self._squares if squares else 0)
+
     def build(self, *, squares: bool = True) -> Sums:
-        return Sums(count=self._count, total=self._total, squares=self._squares if squares else 0)
+        return _sums(self.totals(squares=squares))
 
 
 class SampleBuilder:
     def __init__(self, start: Sample | None = None, custom: Sequence[Definition] = ()) -> None:
         """Of a result's own metrics, only those in `custom` are kept."""
-        start = start or Sample()
-        self._custom = [(own, SumsBuilder(start.of(own.name))) for own in custom]
+        start = start or _NO_SAMPLE
+        sums, parts = start.sums.get, start.token_parts or {}
+        self._custom = custom
+        self._own = [SumsBuilder(sums(own.name, _NO_SUMS)) for own in custom]
         self._tasks = start.tasks
-        self._outcomes = {outcome: start.of(metric).total for outcome, metric in _RATES.items()}
-        self._seconds = SumsBuilder(start.of(Metric.TASK_DURATION))
-        self._tokens = SumsBuilder(start.of(Metric.TOKEN_USAGE))
-        self._parts = {"input": 0, "output": 0} | (start.token_parts or {})
-        self._context = SumsBuilder(start.of(Metric.CONTEXT_UTILIZATION))
+        self._outcomes = {outcome: sums(rate, _NO_SUMS).total for outcome, rate in _RATES.items()}
+        self._seconds = SumsBuilder(sums(Metric.TASK_DURATION, _NO_SUMS))
+        self._tokens = SumsBuilder(sums(Metric.TOKEN_USAGE, _NO_SUMS))
+        self._inputs, self._outputs = parts.get("input", 0), parts.get("output", 0)
+        self._context = SumsBuilder(sums(Metric.CONTEXT_UTILIZATION, _NO_SUMS))
 
     def add(self, result: Measured) -> None:
+        self.add_measures(measures_of(result, self._custom))
+
+    def add_measures(self, measures: Measures) -> None:
+        outcome, seconds, tokens, has_input, has_output, context, values = measures
         self._tasks += 1
-        if result.outcome in self._outcomes:
-            self._outcomes[result.outcome] += 1
-        if result.duration_ms is not None:
-            self._seconds.add(result.duration_ms / 1000)
-        if (tokens := result.tokens) is not None:
+        if outcome in self._outcomes:
+            self._outcomes[outcome] += 1
+        if seconds is not None:
+            self._seconds.add(seconds)
+        if tokens is not None:
             self._tokens.add(tokens)
-            self._parts["input"] += result.input_tokens is not None
-            self._parts["output"] += result.output_tokens is not None
-        if (context := result.context_used) is not None:
+            self._inputs += has_input
+            self._outputs += has_output
+        if context is not None:
             self._context.add(context)
-        for own, sums in self._custom:
-            value = result.metrics.get(own.name) if result.metrics else None
-            # A rate of 3 is not a measurement. Left out, it shows as not reported.
-            if value is not None and (own.shape == "Mean" or value in (0, 1)):
-                sums.add(value)
+        if values:
+            for sums, value in zip(self._own, values, strict=True):
+                if value is not None:
+                    sums.add(value)
+
+    def totals(self) -> dict[str, Totals]:
+        """Of each metric that was reported."""
+        totals: dict[str, Totals] = {
+            _RATES[name]: (float(self._tasks), float(n), 0.0) for name, n in self._outcomes.items()
+        }
+        totals[Metric.TASK_DURATION] = self._seconds.totals()
+        totals[Metric.TOKEN_USAGE] = self._tokens.totals()
+        totals[Metric.CONTEXT_UTILIZATION] = self._context.totals(squares=False)
+        for own, sums in zip(self._custom, self._own, strict=True):
+            totals[own.name] = sums.totals(squares=own.shape == "Mean")
+        return {str(metric): of_it for metric, of_it in totals.items() if of_it[0]}
 
     def build(self) -> Sample:
-        sums: dict[str, Sums] = {
-            _RATES[name]: Sums(count=self._tasks, total=n) for name, n in self._outcomes.items()
-        }
-        sums[Metric.TASK_DURATION] = self._seconds.build()
-        sums[Metric.TOKEN_USAGE] = self._tokens.build()
-        sums[Metric.CONTEXT_UTILIZATION] = self._context.build(squares=False)
-        for own, built in self._custom:
-            sums[own.name] = built.build(squares=own.shape == "Mean")
+        parts = {"input": self._inputs, "output": self._outputs}
         return Sample(
             tasks=self._tasks,
-            sums={m: s for m, s in sums.items() if s.count},
-            token_parts={part: n for part, n in self._parts.items() if n} or None,
+            sums={metric: _sums(totals) for metric, totals in self.totals().items()},
+            token_parts={part: n for part, n in parts.items() if n} or None,
         )
+
+
+def _sums(totals: Totals) -> Sums:
+    count, total, squares = totals
+    return Sums(count=count, total=total, squares=squares)

@@ -1,11 +1,12 @@
 """Making a Stage, with its breakdowns, from the results of both tracks, and keeping it small."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Literal, Protocol
 
-from rollout_analyzers.samples import Measured, SampleBuilder
+from rollout_analyzers.samples import Measured, SampleBuilder, Totals, measures_of
 from rollout_api.breakdown import Breakdown, Cells
 from rollout_api.evidence import Sample, Stage
 from rollout_api.metrics import Definition, Metric
@@ -18,6 +19,7 @@ ROUTED = "-routed"
 _MOST_CELLS = {"by_time": 64, "by_key": 3 * KEY_CELLS, "by_kind": 64}
 # Past this many kinds in one reading, `kind` is being used as an id, and is hashed to fewer.
 _KIND_BITS = 12
+_NONE: Totals = (0, 0, 0)
 
 
 class Labelled(Measured, Protocol):
@@ -32,6 +34,7 @@ def key_cell(key: str) -> int:
     return _hash(key) % KEY_CELLS
 
 
+@lru_cache(maxsize=1024)
 def kind_cell(kind: str) -> int:
     return _hash(kind) >> (32 - _KIND_BITS)
 
@@ -51,6 +54,7 @@ class StageBuilder:
         def tracks() -> _Tracks:
             return {track: SampleBuilder(custom=custom) for track in ("stable", "canary")}
 
+        self._custom = custom
         self._means = {Metric.TASK_DURATION, Metric.TOKEN_USAGE} | {
             own.name for own in custom if own.shape == "Mean"
         }
@@ -63,43 +67,50 @@ class StageBuilder:
         self, track: Literal["stable", "canary"], result: Labelled, second: int | None = None
     ) -> None:
         """`second` is when it was reported, counted from any moment that stays the same."""
-        self._whole[track].add(result)
+        measures = measures_of(result, self._custom)
+        self._whole[track].add_measures(measures)
         if second is not None:
-            self._by_time[second][track].add(result)
+            self._by_time[second][track].add_measures(measures)
         if result.key is not None:
-            self._by_key[key_cell(result.key)][track].add(result)
+            self._by_key[key_cell(result.key)][track].add_measures(measures)
         if result.kind is not None:
-            self._by_kind[kind_cell(result.kind)][track].add(result)
+            self._by_kind[kind_cell(result.kind)][track].add_measures(measures)
 
     def build(self) -> Stage:
-        stable, canary = _built(self._whole)
-        by_time, by_key, by_kind = (
-            {number: _built(tracks) for number, tracks in cells.items()}
-            for cells in (self._by_time, self._by_key, self._by_kind)
-        )
         return Stage(
-            stable=stable,
-            canary=canary,
-            by_time=breakdown(by_time),
-            by_key=breakdown(by_key),
-            by_kind=breakdown(by_kind, only=self._means),
+            stable=self._whole["stable"].build(),
+            canary=self._whole["canary"].build(),
+            by_time=_breakdown(_totals(self._by_time)),
+            by_key=_breakdown(_totals(self._by_key)),
+            by_kind=_breakdown(_totals(self._by_kind), only=self._means),
         )
 
 
-def _built(tracks: _Tracks) -> tuple[Sample, Sample]:
-    return tracks["stable"].build(), tracks["canary"].build()
+_Cell = tuple[int, dict[str, Totals], dict[str, Totals]]
+
+
+def _totals(cells: Mapping[int, _Tracks]) -> Iterator[_Cell]:
+    for number, tracks in cells.items():
+        yield number, tracks["stable"].totals(), tracks["canary"].totals()
 
 
 def breakdown(
     samples: Mapping[int, tuple[Sample, Sample]], only: set[str] | None = None
 ) -> Breakdown | None:
     """From stable's and the canary's sample in each cell."""
+
+    def totals(sample: Sample) -> dict[str, Totals]:
+        return {metric: (s.count, s.total, s.squares) for metric, s in sample.sums.items()}
+
+    return _breakdown(((n, totals(s), totals(c)) for n, (s, c) in samples.items()), only)
+
+
+def _breakdown(totals: Iterable[_Cell], only: set[str] | None = None) -> Breakdown | None:
     cells: Cells = defaultdict(dict)
-    for number, (stable, canary) in samples.items():
-        for metric in stable.sums | canary.sums:
+    for number, stable, canary in totals:
+        for metric in stable | canary:
             if metric != Metric.CONTEXT_UTILIZATION and (only is None or metric in only):
-                s, c = stable.of(metric), canary.of(metric)
-                cells[metric][number] = (s.count, s.total, s.squares, c.count, c.total, c.squares)
+                cells[metric][number] = stable.get(metric, _NONE) + canary.get(metric, _NONE)
     return Breakdown.model_construct(cells=dict(cells)) if cells else None
 
 
