@@ -13,6 +13,7 @@ from rollout_api.model import DNS_LABEL
 
 ROUTES_BUCKET = "agentrollout_routes"
 CHECKPOINTS_BUCKET = "agentrollout_checkpoints"
+CLAIMS_BUCKET = "agentrollout_claims"
 ROUTER_INBOX = "_INBOX.agentrollout_router"
 """The routers' inbox prefix, which tells their pulls from anyone else's."""
 

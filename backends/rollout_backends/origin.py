@@ -35,6 +35,8 @@ class Origin:
     deliver_group: str = ""
     flow_control: bool = False
     idle_heartbeat: int = 0
+    allowed_subjects: tuple[str, ...] | None = None
+    """What the namespace may use, if not all."""
     backlog: int = field(default=0, compare=False)
     """Just now: the tasks that wait, or are in a router's hand."""
 
@@ -81,6 +83,7 @@ async def inspect_origin(
         deliver_group=config.get("deliver_group", ""),
         flow_control=config.get("flow_control", False),
         idle_heartbeat=config.get("idle_heartbeat", 0),
+        allowed_subjects=None if ">" in connection.subjects else connection.subjects_of(namespace),
         replicas=stream["config"]["num_replicas"],
         ack_wait=config["ack_wait"],
         backoff=tuple(config.get("backoff") or ()),

@@ -35,6 +35,8 @@ class Route(Stored):
     deliver_subject: str | None = None
     """Of a push consumer, as is the group."""
     deliver_group: str | None = None
+    allowed_subjects: tuple[str, ...] | None = None
+    """What the namespace may use, if not all. A consumer can be widened while no operator looks."""
     max_batch: int = 0
     """The origin's limit on one pull. Zero is none."""
     max_expires_seconds: float = 0

@@ -110,6 +110,8 @@ class Reconciler:
         for witness in self._witnesses:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
+        if memory and memory.alarm:
+            await memory.alarm[1].close()
         if memory and (broker := self._brokers.get(memory.connection)):
             self._stores.keep_up(broker.jetstream, names, None)
             if await Routes(broker.jetstream).read(names):
@@ -117,6 +119,7 @@ class Reconciler:
                 logger.warning(
                     "%s went without draining. Any tasks stay in %s.", names, names.lanes_stream
                 )
+            await memory.claimant.give_up(broker.jetstream, names)
         self._memories.get(names.namespace, {}).pop(names, None)
 
     def _begin(self, kube: Kube, names: Names, rollout: Document, wake: Callable[[], None]) -> Pass:
@@ -126,7 +129,7 @@ class Reconciler:
             memories[names] = Memory(uid, spec.tasks.connection)
         return Pass(
             rollout=rollout,
-            owner=Owner(names, uid),
+            owner=Owner(names, uid, self._connections.domain_of(spec.tasks.connection)),
             spec=spec,
             status=Status.model_validate(rollout.get("status") or {}),
             kube=kube,

@@ -14,6 +14,7 @@ from rollout_api.keys import Track
 from rollout_backends.errors import BackendError
 from rollout_backends.routes import Share
 from rollout_router.credit import Credit
+from rollout_router.fencing import Fence
 from rollout_router.history import copy_to_history
 from rollout_router.intake import Intake
 from rollout_router.line import MAX_BATCH, Alarm, Line
@@ -50,6 +51,7 @@ class Forwarder:
     def __init__(self, line: Line) -> None:
         self._line = line
         self._alarm = Alarm()
+        self._fence = Fence(line.names)
         self._stable = Credit(line.lanes, "stable")
         self._canary = Credit(line.lanes, "canary")
         self._probe: str | None = None
@@ -149,6 +151,7 @@ class Forwarder:
 
     async def _hold(self, messages: list[Msg]) -> list[_Held]:
         route = self._line.leased.route
+        messages = self._fence.admit(messages, route)
         held, share = [], route.canary
         attempt = share.attempt if share else None
         if messages:

@@ -26,6 +26,7 @@ from waiting import eventually
 NAMES = Names("acme", "support")
 SOURCE = JetStreamSource(stream="TASKS", consumer="support")
 SUBJECT = "tasks.acme.new"
+PUSH = {"deliver_subject": "push.acme.support", "deliver_group": "workers"}
 REVISIONS = {"stable": "old", "canary": "new"}
 STOP_SECONDS = 20
 
@@ -90,8 +91,9 @@ class Agent:
 
 
 class Rig:
-    def __init__(self, url):
+    def __init__(self, url, delivery="Pull"):
         self.url = url
+        self.delivery = delivery
         self.client = VerbatimClient()
         self.jetstream = JetStream(self.client)
         self.lanes = Lanes(self.jetstream, NAMES)
@@ -116,7 +118,7 @@ class Rig:
 
     async def wipe(self):
         # With its last stream, the server removes the account's folder, and can fail a create.
-        await self.jetstream.ensure_stream({"name": "KEPT"})
+        await self.jetstream.call("STREAM.CREATE.KEPT", {"name": "KEPT"})
         for stream in await self.streams():
             await self.jetstream.call(f"STREAM.DELETE.{stream}")
 
@@ -124,7 +126,8 @@ class Rig:
         await self.jetstream.call("STREAM.CREATE.TASKS", {"name": "TASKS"} | config)
 
     async def create_consumer(self, **config):
-        config = {"durable_name": "support", "ack_policy": "explicit"} | config
+        kind = PUSH if self.delivery == "Push" else {}
+        config = {"durable_name": "support", "ack_policy": "explicit"} | kind | config
         await self.jetstream.call(
             "CONSUMER.DURABLE.CREATE.TASKS.support", {"stream_name": "TASKS", "config": config}
         )
@@ -151,6 +154,10 @@ class Rig:
         route = Route(
             stream="TASKS",
             consumer="support",
+            delivery=self.origin.delivery,
+            deliver_subject=self.origin.deliver_subject or None,
+            deliver_group=self.origin.deliver_group or None,
+            allowed_subjects=self.origin.allowed_subjects,
             max_batch=self.origin.max_batch,
             max_expires_seconds=self.origin.max_expires / NANOSECONDS,
             stable_pods=pods,
@@ -204,6 +211,17 @@ class Rig:
             return expected.items() <= (await self.origin_info()).items()
 
         await eventually(shows, 60, f"the origin to show {expected}")
+
+    async def routers_wait(self, count):
+        """A push consumer shows only whether there are any."""
+
+        async def do_wait():
+            info = await self.origin_info()
+            if "deliver_subject" in info["config"]:
+                return info.get("push_bound", False) == bool(count)
+            return info["num_waiting"] == count
+
+        await eventually(do_wait, 60, f"{count} routers to wait for tasks")
 
     async def routed(self):
         await self.origin_shows(num_pending=0, num_ack_pending=0)

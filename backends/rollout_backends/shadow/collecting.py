@@ -5,12 +5,13 @@ import time
 from datetime import UTC, datetime
 
 from rollout_api.keys import Track
+from rollout_backends.buckets import Version
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lane, Lanes
 from rollout_backends.names import Names
 from rollout_backends.shadow import opening
-from rollout_backends.shadow.bucket import CheckpointEntry, Version
+from rollout_backends.shadow.bucket import CheckpointEntry
 from rollout_backends.shadow.checkpoint import Checkpoint
 from rollout_backends.shadow.ending import end_run
 from rollout_backends.shadow.history import history_bytes

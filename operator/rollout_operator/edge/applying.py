@@ -9,6 +9,7 @@ from rollout_api import keys
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_api.shadow_report import ShadowReport
 from rollout_api.status import Fault
+from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError, RefusedError
 from rollout_backends.jetstream import JetStreamError
 from rollout_backends.lanes import Lanes
@@ -48,7 +49,7 @@ async def apply(this: Pass, observation: Observation, archive: Archive, targets:
         # The route first: it is what ends a bad canary's share.
         _apply_nats(this, observation.world, targets),
         *(
-            _apply_track(this, archive, t, observation.deployments.get(t), wanted[t])
+            _apply_track(this, archive, t, observation.deployments.get(t), wanted[t], targets.route)
             for t in wanted
         ),
         _apply_shadow(this, observation.world, targets),
@@ -82,6 +83,9 @@ async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool
         for track in (*TRACKS, *ISOLATED_TRACKS):
             await this.broker.listener.forget(names, track)
         await this.broker.trespass.forget(names)
+        await this.memory.claimant.give_up(
+            this.broker.jetstream, names, Source.of(this.spec.tasks), Source.of_route(queues.route)
+        )
         this.stores.keep_up(this.broker.jetstream, names, None)
     for track in observation.deployments:
         await this.kube.delete(DEPLOYMENTS, this.owner.deployment_name(track))
@@ -141,6 +145,7 @@ async def _apply_nats(this: Pass, world: World, targets: Targets) -> None:
             await lanes.ensure(
                 world.origin, draining_canary=targets.route.canary is None, shadow=this.spec.shadow
             )
+            await this.memory.claimant.replicate(jetstream, world.origin)
     except (JetStreamError, RefusedError) as error:
         this.memory.lanes_refusal = Fault(reason="LanesRefused", message=str(error))
         raise
@@ -174,6 +179,7 @@ async def _apply_track(
     track: Track,
     existing: Document | None,
     target: TrackTarget | None,
+    route: Route | None,
 ) -> None:
     name = this.owner.deployment_name(track)
     if target is None:
@@ -182,7 +188,7 @@ async def _apply_track(
             await this.kube.delete(DEPLOYMENTS, name)
         return
     try:
-        await _write_deployment(this, archive, track, existing, target)
+        await _write_deployment(this, archive, track, existing, target, route)
     except KubeError as error:
         if error.status in REFUSALS:
             reason = (
@@ -195,7 +201,12 @@ async def _apply_track(
 
 
 async def _write_deployment(
-    this: Pass, archive: Archive, track: Track, existing: Document | None, target: TrackTarget
+    this: Pass,
+    archive: Archive,
+    track: Track,
+    existing: Document | None,
+    target: TrackTarget,
+    route: Route | None,
 ) -> None:
     name = this.owner.deployment_name(track)
     revision = await archive.restore(target.revision)
@@ -209,8 +220,17 @@ async def _write_deployment(
         if existing["spec"]["replicas"] != target.replicas:
             await this.kube.patch(DEPLOYMENTS, name, {"/spec/replicas": target.replicas})
         return
+    # With NATS down there is no route, and that must not restart the pods.
+    was_pushed = existing is not None and children.takes_pushed_tasks(existing)
     wanted = children.deployment(
-        this.owner, this.spec, track, revision, target.replicas, target.attempt, target.restarted_at
+        this.owner,
+        this.spec,
+        track,
+        revision,
+        target.replicas,
+        target.attempt,
+        target.restarted_at,
+        is_pushed=route.delivery == "Push" if route else was_pushed,
     )
     fingerprint = digest(wanted)
     if existing is None:

@@ -8,7 +8,9 @@ from datetime import datetime
 from rollout_api import keys
 from rollout_api.connections import ConfigurationError
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
+from rollout_api.sizes import why_too_large
 from rollout_api.status import Fault
+from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
 from rollout_backends.lanes import Lane, Lanes
 from rollout_backends.origin import Origin, inspect_origin
@@ -87,6 +89,8 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
 
 
 async def _read_wanted(this: Pass, archive: Archive) -> Revision | Fault:
+    if message := why_too_large(this.rollout["spec"]):
+        return Fault(reason="SpecTooLarge", message=message)
     used = revisions.config_maps_used(this.spec.template, this.spec.live_config_maps)
     this.memory.config_maps = frozenset(used)
     found = await asyncio.gather(*(this.kube.get(CONFIG_MAPS, name) for name in used))
@@ -136,6 +140,11 @@ async def _read_nats(this: Pass) -> tuple[Queues | None, Origin | None, Fault | 
         origin = await inspect_origin(
             this.broker.jetstream, tasks.jetstream, connection, names.namespace
         )
+        if not (this.status.release and this.status.release.drained):
+            route = queues.route if queues else None
+            await this.memory.claimant.claim(
+                this.kube, this.broker.jetstream, names, Source.of(tasks), origin, route
+            )
     except ConfigurationError as error:
         reason = "ConnectionNotAllowed" if this.broker else "ConnectionNotFound"
         return queues, None, Fault(reason=reason, message=str(error))

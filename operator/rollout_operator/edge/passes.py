@@ -8,12 +8,14 @@ from rollout_api.connections import Connections
 from rollout_api.keys import Track
 from rollout_api.spec import Spec
 from rollout_api.status import Fault, Status
+from rollout_backends.alarm import Alarm
 from rollout_backends.errors import BackendError
 from rollout_backends.results import Results
 from rollout_backends.shadow.collecting import Collector
 from rollout_backends.stores.opening import Stores
 from rollout_operator.children import Owner
 from rollout_operator.edge.brokers import Broker
+from rollout_operator.edge.claiming import Claimant
 from rollout_operator.edge.kube import Kube
 from rollout_operator.revisions import Document, Revision
 
@@ -32,8 +34,11 @@ class Memory:
     """The revision that the API server refused, and why."""
     release_refusal: Fault | None = None
     lanes_refusal: Fault | None = None
+    claimant: Claimant = field(default_factory=Claimant)
     results: tuple[tuple[Broker, datetime], Results] | None = None
     """The reader for the period that began then, on that connection."""
+    alarm: tuple[tuple[Broker, int], Alarm] | None = None
+    """For that attempt, on that connection."""
     collector: tuple[Broker, Collector] | None = None
     watched_attempt: int = 0
     may_have_shadow: bool = True

@@ -148,6 +148,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
         delivery=origin.delivery,
         deliver_subject=origin.deliver_subject or None,
         deliver_group=origin.deliver_group or None,
+        allowed_subjects=origin.allowed_subjects,
         max_batch=origin.max_batch,
         max_expires_seconds=origin.max_expires / NANOSECONDS,
         stable_pods=pods,
@@ -167,7 +168,7 @@ def _may_stay_open(context: Context, route: Route | None) -> bool:
     if not route or not fault or fault.reason in ("SourceNotAllowed", "ConnectionNotAllowed"):
         return False
     is_the_refused_one = (route.stream, route.consumer) == (source.stream, source.consumer)
-    return not (fault.reason == "SourceUnsupported" and is_the_refused_one)
+    return not (fault.reason in ("SourceUnsupported", "SourceClaimed") and is_the_refused_one)
 
 
 def _patience_seconds(context: Context, origin: Origin) -> float:

@@ -1,0 +1,139 @@
+"""Which rollout has each source of tasks.
+
+The record is in NATS, beside the source, so every operator and every connection to that account
+reads the same one.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from rollout_api.model import DnsLabel, Stored
+from rollout_api.spec import Tasks
+from rollout_api.subjects import overlap
+from rollout_backends.buckets import Entry
+from rollout_backends.errors import UnavailableError
+from rollout_backends.jetstream import JetStream, JetStreamError
+from rollout_backends.names import CLAIMS_BUCKET, Names
+from rollout_backends.routes import Route
+
+RENEW_EVERY = timedelta(minutes=10)
+_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Source:
+    """Sources of one group share tasks wherever their subjects overlap."""
+
+    group: str
+    subject: str = ">"
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> Self:
+        return cls._consumer(tasks.jetstream.stream, tasks.jetstream.consumer)
+
+    @classmethod
+    def of_route(cls, route: Route | None) -> Self | None:
+        return cls._consumer(route.stream, route.consumer) if route else None
+
+    @classmethod
+    def _consumer(cls, stream: str, consumer: str) -> Self:
+        return cls(f"Consumer {consumer} on stream {stream}")
+
+    def __str__(self) -> str:
+        return self.group if self.subject == ">" else f"{self.group} on subject {self.subject}"
+
+
+class Claim(Stored):
+    namespace: DnsLabel
+    rollout: DnsLabel
+    subject: str
+    renewed_at: datetime
+
+    @property
+    def holder(self) -> Names:
+        return Names(self.namespace, self.rollout)
+
+
+_CLAIMS = TypeAdapter(list[Claim])
+# A fleet may share one queue's name, and would otherwise keep losing the compare-and-set.
+_turns: weakref.WeakValueDictionary[tuple[JetStream, str], asyncio.Lock] = (
+    weakref.WeakValueDictionary()
+)
+
+
+class Claims:
+    """One rollout's dealings with one source."""
+
+    def __init__(self, jetstream: JetStream, names: Names, source: Source) -> None:
+        key = hashlib.sha256(source.group.encode()).hexdigest()[:32]
+        self._entry = Entry(jetstream, CLAIMS_BUCKET, key)
+        self._turn = _turns.setdefault((jetstream, key), asyncio.Lock())
+        self._names = names
+        self._source = source
+
+    async def take(
+        self,
+        replicas: int,
+        has_ended: Callable[[Claim], Awaitable[bool]],
+        last_known: Sequence[Claim] = (),
+    ) -> Claim:
+        """The claim that stands: our own, or a rival's. `last_known` is for a record that NATS
+        has lost, which must not hand the source to whoever looks first."""
+        async with self._turn:
+            for _ in range(_TRIES):
+                version, now = await self._entry.read(), datetime.now(UTC)
+                claims = _parse(version.value) if version.sequence else list(last_known)
+                own = next(filter(self._is_own, claims), None)
+                if own and now - own.renewed_at < RENEW_EVERY:
+                    return own
+                for rival in filter(self._is_rival, list(claims)):
+                    if not await has_ended(rival):
+                        return rival
+                    claims.remove(rival)
+                new = Claim(**vars(self._names), subject=self._source.subject, renewed_at=now)
+                value = _CLAIMS.dump_json([*(c for c in claims if c is not own), new])
+                try:
+                    if await self._entry.swap(version, value, replicas):
+                        return new
+                except JetStreamError:
+                    if not own:
+                        raise
+                    return own  # A full store takes nothing from whoever has it.
+        raise _busy()
+
+    async def give_up(self) -> None:
+        """An empty list stays, which tells a claim that ended from one that was lost."""
+        async with self._turn:
+            for _ in range(_TRIES):
+                version = await self._entry.read()
+                claims = _parse(version.value)
+                others = [claim for claim in claims if not self._is_own(claim)]
+                if others == claims or await self._entry.swap(
+                    version, _CLAIMS.dump_json(others), replicas=1
+                ):
+                    return
+        raise _busy()
+
+    def _is_own(self, claim: Claim) -> bool:
+        return (claim.holder, claim.subject) == (self._names, self._source.subject)
+
+    def _is_rival(self, claim: Claim) -> bool:
+        return claim.holder != self._names and overlap(claim.subject, self._source.subject)
+
+
+def _parse(value: bytes) -> list[Claim]:
+    with contextlib.suppress(ValidationError):
+        return _CLAIMS.validate_json(value)
+    return []
+
+
+def _busy() -> UnavailableError:
+    return UnavailableError("NatsError", "The claims on this source keep changing.")

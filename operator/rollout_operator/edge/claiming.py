@@ -1,0 +1,128 @@
+"""One rollout to a source of tasks: the first keeps it for as long as it wants it."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+from pydantic import ValidationError
+
+from rollout_api import keys
+from rollout_api.spec import Tasks
+from rollout_backends.buckets import replicate_buckets
+from rollout_backends.claims import RENEW_EVERY, Claim, Claims, Source
+from rollout_backends.errors import RefusedError
+from rollout_backends.jetstream import JetStream
+from rollout_backends.names import Names
+from rollout_backends.origin import Origin
+from rollout_backends.routes import Route, Routes
+from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
+from rollout_operator.revisions import Document
+
+LAPSES_AFTER = timedelta(hours=1)
+"""Matters only where we may not read the holder's namespace."""
+_NOT_ALLOWED = ("SourceNotAllowed", "ConnectionNotAllowed")
+
+
+@dataclass
+class Claimant:
+    """A rollout's side of its claims. What it remembers saves an idle pass from asking NATS."""
+
+    _held: dict[Source, float] = field(default_factory=dict)
+    """When each must be looked at again."""
+    _rival: tuple[Source, Claim] | None = None
+    _replicas: int = 1
+
+    async def claim(
+        self,
+        kube: Kube,
+        jetstream: JetStream,
+        names: Names,
+        source: Source,
+        origin: Origin,
+        route: Route | None,
+    ) -> None:
+        """Raises `RefusedError` if another rollout has the source."""
+        routed = Source.of_route(route)
+        for former in self._held.keys() - {source, routed}:
+            await Claims(jetstream, names, former).give_up()
+            del self._held[former]
+        # Whoever takes a claim over deletes the route, and NATS loses the two together.
+        if routed == source and time.monotonic() < self._held.get(source, 0):
+            return
+        known = [self._rival[1]] if self._rival and self._rival[0] == source else []
+        standing = await Claims(jetstream, names, source).take(
+            origin.replicas, _Inquiry(kube, jetstream, names, source).has_ended, known
+        )
+        if standing.holder != names:
+            self._held.pop(source, None)
+            self._rival = (source, standing)
+            raise RefusedError("SourceClaimed", _refusal(names, source, standing.holder))
+        self._rival = None
+        left = standing.renewed_at + RENEW_EVERY - datetime.now(UTC)
+        self._held[source] = time.monotonic() + min(left, RENEW_EVERY).total_seconds()
+
+    async def give_up(self, jetstream: JetStream, names: Names, *also: Source | None) -> None:
+        for source in {*self._held, *filter(None, also)}:
+            await Claims(jetstream, names, source).give_up()
+        self._held.clear()
+
+    async def replicate(self, jetstream: JetStream, origin: Origin) -> None:
+        if origin.replicas > self._replicas:
+            await replicate_buckets(jetstream, origin.replicas)
+        self._replicas = origin.replicas
+
+
+def _refusal(names: Names, source: Source, holder: Names) -> str:
+    fix = "Give this rollout a source of its own in spec.tasks"
+    if holder.namespace != names.namespace:
+        return f"{source} is in use by a rollout in another namespace. {fix}."
+    return f"{source} is in use by rollout {holder.rollout}. {fix}, or delete or release that one."
+
+
+@dataclass(frozen=True)
+class _Inquiry:
+    """Whether a rival's claim has outlived its rollout, or that rollout's wish for the source."""
+
+    kube: Kube
+    jetstream: JetStream
+    asker: Names
+    source: Source
+
+    async def has_ended(self, claim: Claim) -> bool:
+        holder, claimed = claim.holder, Source(self.source.group, claim.subject)
+        routes = Routes(self.jetstream)
+        is_routed = Source.of_route(await routes.read(holder)) == claimed
+        try:
+            rollout = await self.kube.in_namespace(holder.namespace).get(ROLLOUTS, holder.rollout)
+        except KubeError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                return False  # An outage decides nothing.
+            has_lapsed = datetime.now(UTC) - claim.renewed_at > LAPSES_AFTER
+            # Production goes on without its operator, and so without renewals.
+            has_ended = has_lapsed and not (is_routed and await self._is_served(holder))
+        else:
+            has_ended = not rollout or not self._keeps(rollout, claimed, is_routed=is_routed)
+        if has_ended and is_routed:
+            await routes.delete(holder)
+        return has_ended
+
+    def _keeps(self, rollout: Document, claimed: Source, *, is_routed: bool) -> bool:
+        metadata, status = rollout["metadata"], rollout.get("status") or {}
+        if keys.FINALIZER not in metadata.get("finalizers", []):
+            return False  # It was released, or is going without its drain.
+        is_barred = any(c.get("reason") in _NOT_ALLOWED for c in status.get("conditions", []))
+        if is_barred and metadata["namespace"] != self.asker.namespace:
+            return False  # The consumer has passed to the asker's tenant.
+        with contextlib.suppress(ValidationError):
+            return is_routed or Source.of(Tasks.model_validate(rollout["spec"]["tasks"])) == claimed
+        return True
+
+    async def _is_served(self, holder: Names) -> bool:
+        lane = await self.jetstream.find(f"CONSUMER.INFO.{holder.lanes_stream}.stable")
+        if not lane:
+            return False
+        last = lane["delivered"].get("last_active")
+        is_recent = last and datetime.now(UTC) - datetime.fromisoformat(last) < LAPSES_AFTER
+        return bool(lane["num_waiting"] or lane.get("push_bound") or is_recent)
