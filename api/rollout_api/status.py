@@ -37,7 +37,8 @@ class Fault(Stored):
 
 class Condition(Stored):
     type: str
-    """`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters` or `Regressed`."""
+    """`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters`, `Regressed` or
+    `Leftover`. For a day after the lanes' stream was lost, `LanesLost`."""
     status: Literal["True", "False"]
     """Whether it applies."""
     reason: str

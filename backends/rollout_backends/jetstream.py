@@ -165,10 +165,12 @@ class JetStream:
         if await self.find_own(f"KV_{bucket}"):
             await self.ensure_bucket(bucket, replicas)
 
-    async def ensure_stream(self, config: Document) -> None:
+    async def ensure_stream(self, config: Document, *, may_create: bool = True) -> None:
         """Create it, or set these fields and leave the others as an administrator set them."""
         name = config["name"]
         existing = await self.find(f"STREAM.INFO.{name}")
+        if existing is None and not may_create:
+            raise UnavailableError("NatsError", f"Stream {name} was just deleted.")
         if existing is None:
             await self.call(f"STREAM.CREATE.{name}", config)
         elif not _is_ours(existing["config"]):

@@ -78,14 +78,24 @@ class Lanes:
         )
         return sum((info["state"].get("subjects") or {}).values()) if info else 0
 
+    async def exist(self) -> bool:
+        return await self._jetstream.find_own(self._names.lanes_stream) is not None
+
     async def dead_letters(self) -> int:
         return await self._count(self._names.dead_stream)
 
     async def ensure(
-        self, origin: Origin, *, draining_canary: bool = False, shadow: Shadow | None = None
+        self,
+        origin: Origin,
+        *,
+        draining_canary: bool = False,
+        shadow: Shadow | None = None,
+        were_seen: bool = False,
     ) -> None:
+        """Lanes that `were_seen` are not made again, so that the next look finds them lost."""
         for config in _streams(self._names, origin, shadow):
-            await self._jetstream.ensure_stream(config)
+            may_create = not were_seen or config["name"] != self._names.lanes_stream
+            await self._jetstream.ensure_stream(config, may_create=may_create)
         for track in TRACKS:
             wanted = _consumer(self._names, origin, track, draining_canary)
             existing = await self._consumer(track)

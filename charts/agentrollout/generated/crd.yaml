@@ -60,6 +60,13 @@ spec:
           spec:
             description: The agent, where its tasks come from, and how a new revision is released.
             properties:
+              approvedRevision:
+                description: While there is no stable, as on a rebuilt cluster, no other revision starts.
+                maxLength: 10
+                type: string
+                x-kubernetes-validations:
+                - message: must be a revision's id, as in status.stable.revision
+                  rule: self.matches(r'^[0-9a-f]{10}$')
               canary:
                 default:
                   analysis:
@@ -101,6 +108,7 @@ spec:
                   maxDuration: 24h
                   minDuration: 2h
                   minTasks: 20
+                  onFailure: Rollback
                   onInconclusive: Hold
                   overrides:
                     annotations: {}
@@ -867,6 +875,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a whole number
                       rule: type(self) == int
+                  onFailure:
+                    default: Rollback
+                    description: What a failed metric does. `Hold` ends the canary's share, keeps its pods, and waits.
+                    enum:
+                    - Rollback
+                    - Hold
+                    type: string
                   onInconclusive:
                     default: Hold
                     description: '`Hold` returns to the first weight and waits. `PromoteIfNoHarm` is recorded as unproven.'
@@ -8591,7 +8606,7 @@ spec:
                         description: An Event has said so in this attempt.
                         type: boolean
                       warning:
-                        description: That it exceeds `maxDuration`, and what to change.
+                        description: That it, or the shadow before it, exceeds `maxDuration`, and what to change.
                         type: string
                     type: object
                   isUndo:
@@ -8852,7 +8867,9 @@ spec:
                       description: Whether it applies.
                       type: string
                     type:
-                      description: '`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters` or `Regressed`.'
+                      description: '`Ready`, `Progressing`, `Held` (a person is needed), `DeadLetters`, `Regressed` or
+
+                        `Leftover`. For a day after the lanes'' stream was lost, `LanesLost`.'
                       type: string
                   type: object
                 type: array

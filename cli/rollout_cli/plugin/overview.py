@@ -59,6 +59,8 @@ def _heading(standing: Standing) -> Text:
 def _facts(standing: Standing) -> Table:
     status, candidate = standing.status, standing.status.candidate
     dead_letters = standing.condition("DeadLetters", only_if_true=True)
+    leftover = standing.condition("Leftover", only_if_true=True)
+    lanes_lost = standing.condition("LanesLost", only_if_true=True)
     validated = standing.condition("Regressed")
     is_behind = status.conditions and not standing.is_observed
     facts = {
@@ -67,8 +69,10 @@ def _facts(standing: Standing) -> Table:
         "Attempt": candidate and f"{candidate.attempt}. {status.path or ''}",
         "Changes": candidate and ", ".join(candidate.changes),
         "Last": not candidate and status.history and status.history[0].describe(),
+        "Lanes lost": lanes_lost and lanes_lost.message,
         "Production": validated and validated.message,
         "Dead letters": dead_letters and dead_letters.message,
+        "Leftover": leftover and leftover.message,
         "Unanswered": standing.unanswered,
     }
     grid = Table.grid(padding=(0, 2))

@@ -143,7 +143,10 @@ async def _apply_nats(this: Pass, world: World, targets: Targets) -> None:
             await lanes.forget_deliveries("canary")
         if world.origin:
             await lanes.ensure(
-                world.origin, draining_canary=targets.route.canary is None, shadow=this.spec.shadow
+                world.origin,
+                draining_canary=targets.route.canary is None,
+                shadow=this.spec.shadow,
+                were_seen=world.queues.has_lanes,
             )
             await this.memory.claimant.replicate(jetstream, world.origin)
     except (JetStreamError, RefusedError) as error:

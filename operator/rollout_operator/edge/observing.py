@@ -168,6 +168,7 @@ async def _read_queues(this: Pass) -> Queues:
     return Queues(
         stable=stable or Lane(),
         canary=canary or Lane(),
+        has_lanes=stable is not None or await lanes.exist(),
         stored=stored,
         stored_on_canary=stored_on_canary,
         dead_letters=dead_letters,

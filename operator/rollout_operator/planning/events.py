@@ -71,9 +71,9 @@ def _regressed(status: Status) -> set[str]:
 def _conditions(old: Status, new: Status) -> Iterator[Event]:
     yield from _regressions(old, new)
     yield from _foresight(old, new)
-    for kind in ("Held", "DeadLetters"):
+    for kind in ("Held", "DeadLetters", "Leftover", "LanesLost"):
         before, after = old.raised(kind), new.raised(kind)
-        if after and (not before or before.reason != after.reason):
+        if after and after.reason not in ("MadeAgain", before and before.reason):
             yield Event(after.reason, after.message, is_warning=True)
 
 

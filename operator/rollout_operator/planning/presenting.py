@@ -1,6 +1,8 @@
 """The phase, summary and conditions that people and tools read. No decision depends on them."""
 
 from rollout_api.status import Condition, Fault, Phase, Status
+from rollout_operator.planning.lost_lanes import lost_lanes
+from rollout_operator.planning.releasing import leftover
 from rollout_operator.planning.stable import stable_fault
 from rollout_operator.planning.steps import Context, Note, is_shadowing, rejection
 from rollout_operator.planning.validating import validation_note
@@ -26,6 +28,10 @@ def present(context: Context, status: Status, note: Note) -> Status:
             else [old for old in status.conditions if old.type == "DeadLetters"]
         ),
     ]
+    if left := leftover(context, status):
+        conditions.append(_condition(context, status, "Leftover", True, left))
+    if lost := lost_lanes(context, status):
+        conditions.append(_condition(context, status, "LanesLost", True, lost))
     summary = note.summary
     if status.validation:
         validated = validation_note(context, status, status.validation)

@@ -94,6 +94,7 @@ class Queues:
 
     stable: Lane = field(default_factory=Lane)
     canary: Lane = field(default_factory=Lane)
+    has_lanes: bool = True
     stored: int = 0
     stored_on_canary: int = 0
     dead_letters: int = 0
