@@ -1,9 +1,9 @@
 """What a user writes. Rules that span fields are CEL, so that the API server enforces them."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.config import JsonDict
 
 from rollout_api.evidence import DEFAULT_BURST
@@ -32,9 +32,28 @@ NatsName = Annotated[
         "must be one NATS token: not empty, and without spaces, dots, slashes, * or >",
     ),
 ]
+Subject = Annotated[
+    str,
+    matching(
+        r"^(([^\x00-\x20\x7f.*>]+|\*)\.)*([^\x00-\x20\x7f.*>]+|\*|>)$",
+        255,
+        "must be a NATS subject without spaces, such as tasks.support.* or tasks.support.>",
+    ),
+]
+QueueName = Annotated[
+    str, matching(r"^[^\x00-\x20\x7f*>]+$", 255, "must be a queue's name, without spaces, * or >")
+]
+RESERVED_SUBJECT = r"^([$_*>]|agentrollout([.]|$))"
+RESERVED_SUBJECT_HELP = (
+    "would match the subjects of NATS itself, inboxes or agentrollout's: its first token must not "
+    "be a wildcard or agentrollout, or start with $ or _"
+)
 HeaderName = Annotated[str, matching(r"^[!-9;-~]+$", 128, "must be a header's name")]
 JsonPointer = Annotated[
     str, matching(r"^(/([^~/]|~[01])*)+$", 256, "must be a JSON pointer, such as /ticket/id")
+]
+RevisionId = Annotated[
+    str, matching(r"^[0-9a-f]{10}$", 10, "must be a revision's id, as in status.stable.revision")
 ]
 # Whether a null is stored depends on how the rollout was applied, which must not change a revision.
 PodTemplate = Annotated[dict[str, Any], AfterValidator(without_nulls)]
@@ -51,8 +70,24 @@ class JetStreamSource(Model):
     """Accept a consumer that keeps tasks in order (`max_ack_pending` 1), and give that order up."""
 
 
+class CoreSource(Model):
+    """The core NATS queue group that the agent is in today. Delivery stays at most once."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(f"!self.subject.matches('{RESERVED_SUBJECT}')", RESERVED_SUBJECT_HELP, ".subject")
+        )
+    )
+
+    subject: Subject
+    """What it subscribes to. It may have wildcards."""
+    queue: QueueName
+    """The queue group's name."""
+
+
 class IdSource(Model):
-    """Where a task's id is. Default, and for a task that lacks it: its stream and sequence."""
+    """Where a task's id is. Default, and for a task that lacks it: its stream and sequence,
+    or on core NATS a random id."""
 
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -77,18 +112,39 @@ class Tasks(Model):
                 "which drains them, and create it again",
                 ".connection",
             ),
+            rule("has(self.jetstream) != has(self.core)", "name either jetstream or core"),
+            rule(
+                "has(self.core) == has(oldSelf.core)",
+                "cannot change between jetstream and core, because the running pods take tasks "
+                "in one way only: release or delete the rollout, and create it again",
+            ),
             rule("duration(self.timeout) >= duration('1s')", "must be at least 1s", ".timeout"),
         )
     )
 
     connection: DnsLabel = "default"
     """A NATS connection named in the operator's configuration."""
-    jetstream: JetStreamSource
+    jetstream: JetStreamSource | None = None
+    core: CoreSource | None = None
     timeout: Duration = timedelta(minutes=10)
     """The longest task. Also the pods' grace period, unless they set one."""
     id_from: IdSource | None = None
     sticky_header: HeaderName | None = None
     """Tasks with one value of this header stay on one track, and are sampled together."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.jetstream is None) == (self.core is None):
+            raise ValueError("name either jetstream or core")
+        return self
+
+    @property
+    def address(self) -> tuple[str, str]:
+        """The stream and the consumer, or the subject and the queue."""
+        if self.core:
+            return self.core.subject, self.core.queue
+        assert self.jetstream
+        return self.jetstream.stream, self.jetstream.consumer
 
 
 _GAUGE_HELP = (
@@ -173,6 +229,8 @@ class Canary(Model):
     """Never promote on fewer canary tasks."""
     on_inconclusive: Literal["Hold", "Rollback", "PromoteIfNoHarm"] = "Hold"
     """`Hold` returns to the first weight and waits. `PromoteIfNoHarm` is recorded as unproven."""
+    on_failure: Literal["Rollback", "Hold"] = "Rollback"
+    """What a failed metric does. `Hold` ends the canary's share, keeps its pods, and waits."""
     promotion: Literal["Automatic", "Manual"] = "Automatic"
     """`Manual` waits for a promote request after the canary has passed."""
     overrides: Overrides = Overrides()
@@ -207,6 +265,8 @@ class Spec(Model):
         tuple[Annotated[str, Field(min_length=1, max_length=253)], ...], Field(max_length=64)
     ] = ()
     """ConfigMaps that all tracks share as they are, outside the revision."""
+    approved_revision: RevisionId | None = None
+    """While there is no stable, as on a rebuilt cluster, no other revision starts."""
     progress_deadline: Duration = timedelta(minutes=10)
     """How long new pods may take to get ready and pull from their lane."""
     tasks: Tasks

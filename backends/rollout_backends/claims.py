@@ -37,11 +37,17 @@ class Source:
 
     @classmethod
     def of(cls, tasks: Tasks) -> Self:
-        return cls._consumer(tasks.jetstream.stream, tasks.jetstream.consumer)
+        return (cls._queue if tasks.core else cls._consumer)(*tasks.address)
 
     @classmethod
     def of_route(cls, route: Route | None) -> Self | None:
-        return cls._consumer(route.stream, route.consumer) if route else None
+        if not route:
+            return None
+        return (cls._queue if route.core else cls._consumer)(route.stream, route.consumer)
+
+    @classmethod
+    def _queue(cls, subject: str, queue: str) -> Self:
+        return cls(f"Queue {queue}", subject)
 
     @classmethod
     def _consumer(cls, stream: str, consumer: str) -> Self:

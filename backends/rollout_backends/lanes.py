@@ -124,13 +124,16 @@ class Lanes:
                 await self._jetstream.call(update, info["config"] | {"max_msg_size": -1})
                 return False
             await self._jetstream.delete_own(lanes)
+        await self._delete_records(keep_results=keep_results)
+        if not await self.dead_letters():
+            await self._jetstream.delete_own(dead)
+        return True
+
+    async def _delete_records(self, *, keep_results: bool) -> None:
         await end_run(self._jetstream, self._names)
         await delete_history(self._jetstream, self._names)
         if not keep_results:
             await self._jetstream.delete_own(self._names.results_stream)
-        if not await self.dead_letters():
-            await self._jetstream.delete_own(dead)
-        return True
 
     async def _consumer(self, track: Track) -> Document | None:
         return await self._jetstream.find(f"CONSUMER.INFO.{self._names.stream_of(track)}.{track}")
@@ -140,19 +143,24 @@ class Lanes:
         return int(info["state"]["messages"]) if info else 0
 
 
+def results_stream(names: Names, origin: Origin, shadow: Shadow | None) -> Document:
+    return {
+        "storage": "file",
+        "num_replicas": origin.replicas,
+        "name": names.results_stream,
+        "subjects": [names.subject("results", "*", "*"), names.tally_subject],
+        # A replay needs production's results for as long as the history has their tasks.
+        "max_age": HISTORY_MAX_AGE if shadow else _RESULTS_MAX_AGE,
+        "max_bytes": max(_RESULTS_MAX_BYTES, history_bytes(shadow) if shadow else 0),
+        "max_msg_size": MAX_RECORD_BYTES + 1024,  # with room for headers
+    }
+
+
 def _streams(names: Names, origin: Origin, shadow: Shadow | None) -> list[Document]:
     shared = {"storage": "file", "num_replicas": origin.replicas}
     return [
         shared | {"name": names.dead_stream, "subjects": [names.dead_subject()], "discard": "new"},
-        shared
-        | {
-            "name": names.results_stream,
-            "subjects": [names.subject("results", "*", "*"), names.tally_subject],
-            # A replay needs production's results for as long as the history has their tasks.
-            "max_age": HISTORY_MAX_AGE if shadow else _RESULTS_MAX_AGE,
-            "max_bytes": max(_RESULTS_MAX_BYTES, history_bytes(shadow) if shadow else 0),
-            "max_msg_size": MAX_RECORD_BYTES + 1024,  # with room for headers
-        },
+        results_stream(names, origin, shadow),
         # One stream for both lanes, so that a task routed twice is stored once, whichever lane
         # it goes to. No limits: the router bounds the lanes, and a limit would drop or refuse.
         shared

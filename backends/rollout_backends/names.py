@@ -6,7 +6,7 @@ rollouts share a name here, and a subject wildcard can fence a namespace, a roll
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from rollout_api.keys import ISOLATED_TRACKS, Track
 from rollout_api.model import DNS_LABEL
@@ -65,6 +65,11 @@ class Names:
         return self._stream("mirror")
 
     @property
+    def held_stream(self) -> str:
+        """Core NATS has this in place of the lanes: a marker for each task in a pod's hand."""
+        return self._stream("held")
+
+    @property
     def tally_subject(self) -> str:
         return self.subject("tally")
 
@@ -81,6 +86,10 @@ class Names:
     def deliver_subject(self, track: Track) -> str:
         """Where the track's tasks are pushed. The queue group has the track's name."""
         return self.subject("deliver", track)
+
+    def reply_subject(self, track: Track | Literal["*"], *tokens: str) -> str:
+        """On core NATS: then come the router, its number for the task, and the requester's own."""
+        return self.subject("reply", track, *tokens)
 
     def dead_subject(self, original: str = ">") -> str:
         return self.subject("dead", _bounded(original))

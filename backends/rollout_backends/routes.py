@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from rollout_api.keys import Track
 from rollout_api.model import Stored
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import ROUTES_BUCKET, Names
@@ -27,10 +28,22 @@ class Share(Stored):
     renewed_at: datetime
 
 
+class CoreRoute(Stored):
+    timeout_seconds: float
+    """After this, a task is in nobody's hand."""
+    reply_subjects: tuple[str, ...] = ()
+    """Where an answer may go, besides an inbox."""
+    fed_tracks: tuple[Track, ...] = ()
+    """The isolated tracks that run, and are to be given the mirror's copies."""
+
+
 class Route(Stored):
     format: Literal[1] = 1
     stream: str
+    """On core NATS, the subject."""
     consumer: str
+    """On core NATS, the queue."""
+    core: CoreRoute | None = None
     delivery: Delivery = "Pull"
     deliver_subject: str | None = None
     """Of a push consumer, as is the group."""

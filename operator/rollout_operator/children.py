@@ -11,6 +11,7 @@ from rollout_api.keys import ISOLATED_TRACKS, Track
 from rollout_api.shadow_report import REPORT_KEY, report_name
 from rollout_api.spec import IdSource, Spec
 from rollout_backends.names import Names
+from rollout_backends.origin import Origin
 from rollout_operator.isolating import isolated_template
 from rollout_operator.overriding import overridden
 from rollout_operator.revisions import MAX_BYTES, Document, Revision, containers
@@ -18,6 +19,8 @@ from rollout_operator.revisions import MAX_BYTES, Document, Revision, containers
 # A pod with no readiness probe is ready the moment it starts, even if it then crashes.
 _MIN_READY_SECONDS = 2
 _SECONDS_TO_EXIT = 5
+# Nothing shows who is in the user's own queue group, so a released pod is given this long.
+_SECONDS_TO_SUBSCRIBE = 10
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,18 @@ def deployment(
     replicas: int,
     attempt: int = 0,
     restarted_at: datetime | None = None,
+    *,
+    is_pushed: bool = False,
 ) -> Document:
     """Raises `IsolationError` for a shadow or control that has an isolation fault."""
     is_isolated = track in ISOLATED_TRACKS
     template = revision.template_on_snapshots(owner.names.rollout, _template(spec, track, revision))
     environment = _environment(owner.names, spec, track, revision.id)
     if is_isolated:
-        environment |= _isolated_environment(owner.names, spec, attempt)
+        environment |= _isolated_environment(spec, attempt)
+    if is_pushed:
+        subject = owner.names.deliver_subject(track)
+        environment |= {contract.ENV_SUBJECT: subject, contract.ENV_QUEUE: track}
     labels = owner.track_labels(track) | {keys.LABEL_REVISION: revision.id}
     _equip(template, spec, labels, environment | owner.domain_environment())
     if restarted_at:
@@ -135,26 +143,31 @@ def deployment(
     }
 
 
-def released(owner: Owner, spec: Spec, revision: Revision, *, is_current: bool) -> list[Document]:
+def takes_pushed_tasks(track_deployment: Document) -> bool:
+    """Whether it was built with `is_pushed`."""
+    first, *_ = containers(track_deployment["spec"]["template"])
+    variables = {each["name"]: each.get("value") for each in first.get("env", [])}
+    return variables.get(contract.ENV_QUEUE, "") == variables.get(contract.ENV_TRACK)
+
+
+def released(
+    owner: Owner, spec: Spec, revision: Revision, *, is_current: bool, origin: Origin | None = None
+) -> list[Document]:
     """The ConfigMaps that it needs, then a plain Deployment on the user's consumer.
 
     A revision that `is_current` goes back to the user's own ConfigMaps.
     """
-    name, source, id_from = (
-        owner.released_name,
-        spec.tasks.jetstream,
-        spec.tasks.id_from or IdSource(),
-    )
+    name, id_from = owner.released_name, spec.tasks.id_from or IdSource()
     template = (
         copy.deepcopy(revision.template) if is_current else revision.template_on_snapshots(name)
     )
     changed = {
-        contract.ENV_STREAM: source.stream,
-        contract.ENV_CONSUMER: source.consumer,
+        contract.ENV_SUBJECT: origin.deliver_subject if origin else None,
+        contract.ENV_QUEUE: origin.deliver_group if origin else None,
         contract.ENV_ID_HEADER: id_from.header,
         contract.ENV_ID_POINTER: id_from.json_pointer,
         contract.ENV_STICKY_HEADER: spec.tasks.sticky_header,
-    }
+    } | _source_environment(spec, *spec.tasks.address)
     environment = _environment(owner.names, spec, "stable", revision.id)
     # `$$` keeps the kubelet from expanding what a user's name may hold.
     environment |= {key: value.replace("$", "$$") for key, value in changed.items() if value}
@@ -172,6 +185,8 @@ def released(owner: Owner, spec: Spec, revision: Revision, *, is_current: bool) 
     # At zero it would never start again: an autoscaler still points at the rollout.
     replicas = max(1, spec.replicas)
     body = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    if spec.tasks.core:
+        body["minReadySeconds"] = _SECONDS_TO_SUBSCRIBE
     return [*copies, {"metadata": shared | {"name": name}, "spec": body}]
 
 
@@ -196,18 +211,24 @@ def _template(spec: Spec, track: Track, revision: Revision) -> Document:
     return revision.template
 
 
-def _isolated_environment(names: Names, spec: Spec, attempt: int) -> dict[str, str]:
-    environment = {contract.ENV_STREAM: names.mirror_stream, contract.ENV_ATTEMPT: str(attempt)}
+def _isolated_environment(spec: Spec, attempt: int) -> dict[str, str]:
+    environment = {contract.ENV_ATTEMPT: str(attempt)}
     if spec.shadow and (firestore := spec.shadow.store.firestore):
         environment[contract.ENV_RESULTS_COLLECTION] = firestore.shadow
     return environment
 
 
+def _source_environment(spec: Spec, where: str, group: str) -> dict[str, str]:
+    if spec.tasks.core:
+        return {contract.ENV_SUBJECT: where, contract.ENV_QUEUE: group}
+    return {contract.ENV_STREAM: where, contract.ENV_CONSUMER: group}
+
+
 def _environment(names: Names, spec: Spec, track: Track, revision: str) -> dict[str, str]:
     timeout = spec.tasks.timeout.total_seconds()
+    where = names.deliver_subject(track) if spec.tasks.core else names.stream_of(track)
     return {
-        contract.ENV_STREAM: names.lanes_stream,
-        contract.ENV_CONSUMER: track,
+        **_source_environment(spec, where, track),
         contract.ENV_TRACK: track,
         contract.ENV_RESULTS_SUBJECT: names.results_subject(track, revision),
         contract.ENV_NAMESPACE: names.namespace,

@@ -49,6 +49,7 @@ class Totals:
     moved_from: dict[Track, int] = field(default_factory=lambda: dict.fromkeys(TRACKS, 0))
     spilled: int = 0
     store_failures: int = 0
+    turned_away: int = 0
 
 
 class Line:

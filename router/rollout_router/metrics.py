@@ -40,6 +40,7 @@ class RouterMetrics(Collector):
         spilled = _counter("spilled_tasks", "Tasks in the canary's share that went to stable")
         moved = _counter("moved_tasks", "Tasks moved out of a lane, `to` stable or dead", "to")
         failures = _counter("store_failures", "Tries to store a task that had to be repeated")
+        turned_away = _counter("turned_away_tasks", "Core tasks that no stable pod was there for")
         for names, line in lines.items():
             whose, totals = [names.namespace, names.rollout], line.totals
             for track, count in totals.stored.items():
@@ -48,7 +49,8 @@ class RouterMetrics(Collector):
             moved.add_metric([*whose, "dead"], totals.moved_from["stable"])
             spilled.add_metric(whose, totals.spilled)
             failures.add_metric(whose, totals.store_failures)
-        yield from (tasks, spilled, moved, failures)
+            turned_away.add_metric(whose, totals.turned_away)
+        yield from (tasks, spilled, moved, failures, turned_away)
 
 
 METRICS = RouterMetrics()

@@ -34,8 +34,19 @@ class Parcel:
     def from_origin(cls, message: Msg, route: Route) -> Self:
         metadata = message.metadata
         position = contract.default_task_id(metadata.stream, metadata.sequence.stream)
+        # With the time, because a stream that is created again starts its sequence again.
+        message_id = f"{position}:{metadata.timestamp.timestamp():.6f}".encode()
+        return cls._from_producer(message, route, position, message_id)
+
+    @classmethod
+    def from_core(cls, message: Msg, route: Route) -> Self:
+        random_id = contract.random_task_id()
+        return cls._from_producer(message, route, random_id, random_id.encode())
+
+    @classmethod
+    def _from_producer(cls, message: Msg, route: Route, default_id: str, message_id: bytes) -> Self:
         lines = lines_of(message)
-        task_id = own_id(route, lines, message.data) or position
+        task_id = own_id(route, lines, message.data) or default_id
         ours = [
             f"{contract.HEADER_TASK_ID}: {task_id}".encode(),
             f"{contract.HEADER_SUBJECT}: {message.subject}".encode(),
@@ -44,8 +55,6 @@ class Parcel:
             ours.append(contract.HEADER_MESSAGE_ID.encode() + b": " + producers_id)
         if key := sticky_key(route, lines):
             ours.append(contract.HEADER_KEY.encode() + b": " + key)
-        # With the time, because a stream that is created again starts its sequence again.
-        message_id = f"{position}:{metadata.timestamp.timestamp():.6f}".encode()
         return cls(message.subject, message.data, _theirs(lines), tuple(ours), message_id, key)
 
     @classmethod
@@ -55,6 +64,13 @@ class Parcel:
         # sequence, because a replayed task may need a second move.
         message_id = b"%s:moved:%d" % (header_value(lines, _MESSAGE_ID), sequence)
         return cls(subject, data, _theirs(lines), ours, message_id)
+
+    @classmethod
+    def from_mirror(cls, data: bytes, lines: tuple[bytes, ...], delivery: int) -> Self:
+        copy = cls.from_lane("", lines, data, 0)
+        if delivery == 1:
+            return copy
+        return replace(copy, ours=(*copy.ours, f"{contract.HEADER_DELIVERY}: {delivery}".encode()))
 
     @property
     def task_id(self) -> str:
@@ -84,6 +100,11 @@ class Parcel:
 
     def history_headers(self) -> bytes:
         return header_block((*self.ours, *self.theirs))
+
+    def core_headers(self, max_payload: int) -> bytes:
+        """No stream is to store it, so it needs no message id."""
+        block = self.history_headers()
+        return block if len(block) <= self._room(max_payload) else self.headers(max_payload)
 
     def _room(self, max_payload: int) -> int:
         return min(max_payload - len(self.data), _MAX_HEADER_BYTES)

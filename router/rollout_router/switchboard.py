@@ -18,12 +18,16 @@ from rollout_router.forwarding import Forwarder
 from rollout_router.line import MAX_BATCH, Line
 from rollout_router.metrics import METRICS
 from rollout_router.pulse import Pulse
+from rollout_router.relaying import Relay
 from rollout_router.share import LeasedRoute
 from rollout_router.storing import Publisher
 from rollout_router.sweeping import Sweeper
 from rollout_router.tallying import FLUSH_SECONDS
 
 _WATCH_PULL_SECONDS = 5.0
+# How long a router that is told to exit stays for core answers, in case it is the only one.
+_LINGER_SECONDS = 15.0
+_CONNECTION_LOOK_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +40,7 @@ class Switchboard:
         self._jetstream = JetStream(publisher.client)
         self._lines: dict[Names, Line] = {}
         self._loops: set[asyncio.Task[None]] = set()
+        self._abandon = asyncio.Event()
 
     def stuck_loops(self) -> list[str]:
         if not self._publisher.client.is_connected:
@@ -47,11 +52,16 @@ class Switchboard:
     async def run(self, stop: asyncio.Event) -> None:
         """Until cancelled or stopped. Then the tasks in hand are stored and acked."""
         tallies = asyncio.create_task(self._send_tallies())
+        reconnects = asyncio.create_task(self._announce_reconnects())
         try:
             with METRICS.showing(self._publisher.client, self._lines):
                 await run_until(stop, self._keep_watching())
         finally:
             tallies.cancel()
+            # A connection that is replaced has a successor, which must not be kept waiting.
+            linger = 0 if stop.is_set() else _LINGER_SECONDS
+            asyncio.get_running_loop().call_later(linger, self._abandon.set)
+            reconnects.cancel()
             lines = list(self._lines.values())
             for line in lines:
                 self._close(line.names)
@@ -114,9 +124,17 @@ class Switchboard:
         return names
 
     def _serve(self, names: Names, leased: LeasedRoute) -> None:
+        old = self._lines.get(names)
+        if old and bool(old.leased.route.core) != bool(leased.route.core):
+            self._close(names)  # It is another rollout, of the same name.
         if names not in self._lines:
             line = self._lines[names] = Line(self._publisher, names, leased)
-            for loop in (Forwarder(line).run(), Sweeper(line).run()):
+            loops = (
+                [Relay(line, self._abandon).run()]
+                if leased.route.core
+                else [Forwarder(line).run(), Sweeper(line).run()]
+            )
+            for loop in loops:
                 running = asyncio.create_task(loop)
                 self._loops.add(running)
                 running.add_done_callback(self._loops.discard)
@@ -131,5 +149,16 @@ class Switchboard:
         while True:
             await asyncio.sleep(FLUSH_SECONDS)
             for line in list(self._lines.values()):
-                share = line.leased.live_share
-                await line.tallier.flush(share.attempt if share else None)
+                if line.leased.route.canary or line.tallier.has_counts:
+                    share = line.leased.live_share
+                    await line.tallier.flush(share.attempt if share else None)
+
+    async def _announce_reconnects(self) -> None:
+        """A server that restarts forgets every pull. One loop looks, in place of one a line."""
+        client, seen = self._publisher.client, None
+        while True:
+            if seen != (state := (client.is_connected, client.stats["reconnects"])):
+                seen = state
+                for line in self._lines.values():
+                    line.follow(line.leased)
+            await asyncio.sleep(_CONNECTION_LOOK_SECONDS)

@@ -55,6 +55,8 @@ class VerbatimClient(DomainClient):
     ) -> Any:
         if not subject.isascii():
             subject = subject.decode(errors="replace").encode()
+        if not reply.isascii():
+            reply = reply.decode(errors="replace").encode()
         return super()._build_message(sid, subject, reply, data, headers)
 
     async def publish_verbatim(self, subject: str, reply: str, block: bytes, data: bytes) -> None:

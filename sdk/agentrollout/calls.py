@@ -25,7 +25,7 @@ class CallLog:
 
     def fill(self, result: Result) -> Result:
         """What the handler itself reported wins."""
-        if not self.agent_has_tools:
+        if not self.agent_has_tools and not self.calls:
             return result
         calls = tuple(self.calls)
         seen = {

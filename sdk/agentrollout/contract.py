@@ -1,5 +1,6 @@
 """The wire contract between agentrollout and an agent in any language."""
 
+import secrets
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, OnErrorOmit
@@ -37,6 +38,8 @@ HEADER_SUBJECT = HEADER_PREFIX + "Subject"
 HEADER_MESSAGE_ID = HEADER_PREFIX + "Msg-Id"
 HEADER_KEY = HEADER_PREFIX + "Key"
 HEADER_MOVED = HEADER_PREFIX + "Moved"
+# On core NATS, where a shadow's copy is given a second time.
+HEADER_DELIVERY = HEADER_PREFIX + "Delivery"
 
 # The series that Worker exports and the analysis reads by default. They count first deliveries
 # of tasks that were not moved, and start at zero.
@@ -80,6 +83,11 @@ _Metrics = Annotated[
 
 def default_task_id(stream: str, sequence: int) -> str:
     return f"{stream}:{sequence}"
+
+
+def random_task_id() -> str:
+    """Core NATS gives a task no position."""
+    return secrets.token_hex(12)
 
 
 class Result(BaseModel):

@@ -9,18 +9,22 @@ from typing import Any, Self
 
 from nats.aio.msg import Msg
 
+from agentrollout.calls import Call, current_log
 from agentrollout.contract import (
     ENV_ID_HEADER,
     ENV_ID_POINTER,
     ENV_STICKY_HEADER,
+    HEADER_DELIVERY,
     HEADER_KEY,
     HEADER_MOVED,
     HEADER_SUBJECT,
     HEADER_TASK_ID,
     Result,
     default_task_id,
+    random_task_id,
 )
 from agentrollout.identity import own_id, safe_key
+from agentrollout.subscribing import Answer, CoreMessage
 
 # For a task so large that it had no room for headers.
 _LANE_PREFIX = re.compile(r"^agentrollout\.[^.]+\.[^.]+\.lane\.[^.]+\.")
@@ -41,6 +45,7 @@ class Task:
     state_prefix: str = ""
     """Empty in production."""
     _reports: list[Result] = field(default_factory=list, init=False, repr=False, compare=False)
+    _answers: list[Answer] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def isolated(self) -> bool:
@@ -61,6 +66,25 @@ class Task:
         """Say these now, so that the record has them even if the handler then raises."""
         self._reports.append(Result.model_validate({"kind": kind, "metrics": metrics}))
 
+    def respond(self, data: bytes | str, headers: Mapping[str, str] | None = None) -> None:
+        """Answer a request on core NATS, once the handler has ended. It is recorded as the writing
+        tool `respond`, and in isolation it is not sent."""
+        if not isinstance(data, bytes | str):
+            raise TypeError(f"An answer is bytes or text, not {type(data).__name__}.")
+        if self._answers:
+            raise RuntimeError("This task has been answered already.")
+        if any(not f"{name}{value}".isprintable() for name, value in (headers or {}).items()):
+            raise ValueError("A header must not hold a line break or other control character.")
+        body = data.encode() if isinstance(data, str) else data
+        self._answers.append(Answer(body, {name: str(v) for name, v in (headers or {}).items()}))
+        if log := current_log.get():
+            log.calls.append(Call("respond", writes=True))
+
+    @property
+    def answer(self) -> Answer | None:
+        """What was given to `respond`."""
+        return self._answers[0] if self._answers else None
+
     def with_reports(self, result: Result) -> Result:
         """The first kind stands, so that it cannot depend on the outcome. The last value does."""
         if not self._reports:
@@ -72,16 +96,21 @@ class Task:
 
     @classmethod
     def from_message(cls, message: Msg, state_prefix: str = "") -> Self:
-        headers, metadata = message.headers or {}, message.metadata
+        headers = message.headers or {}
         if HEADER_TASK_ID not in headers:
             headers = _as_routed(headers, message.data)
+        if isinstance(message, CoreMessage):
+            default_id, delivery = random_task_id(), 2 if HEADER_DELIVERY in headers else 1
+        else:
+            metadata = message.metadata
+            default_id = default_task_id(metadata.stream, metadata.sequence.stream)
+            delivery = metadata.num_delivered
         return cls(
-            id=headers.get(HEADER_TASK_ID)
-            or default_task_id(metadata.stream, metadata.sequence.stream),
+            id=headers.get(HEADER_TASK_ID) or default_id,
             data=message.data,
             subject=headers.get(HEADER_SUBJECT) or _LANE_PREFIX.sub("", message.subject),
             headers=headers,
-            delivery=metadata.num_delivered,
+            delivery=delivery,
             moved=HEADER_MOVED in headers,
             state_prefix=state_prefix,
         )

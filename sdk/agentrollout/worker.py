@@ -26,7 +26,9 @@ from agentrollout.isolation import pod_is_isolated, state_prefix
 from agentrollout.metrics import TaskMetrics
 from agentrollout.pacing import Pace
 from agentrollout.pulling import Puller, PullError
+from agentrollout.receiving import Receiver
 from agentrollout.stopping import close, run_until
+from agentrollout.subscribing import Answer, CoreMessage, Subscriber, failure
 from agentrollout.task import Task
 
 Handler = Callable[[Task], Awaitable[Result | None] | Result | None]
@@ -42,12 +44,14 @@ class Worker:
 
     The handler may be `async` or plain. It returns a `Result`, or nothing for "completed". If it
     raises, outlasts `tasks.timeout` or returns the outcome "errored", the task is delivered again,
-    except on an isolated track.
+    except on an isolated track or on core NATS.
 
     Args:
-        concurrency: How many tasks run at once. No more than that are ever pulled.
+        concurrency: How many tasks run at once. No more than that are ever pulled. Those that a
+            push consumer sends beyond it wait here, and are kept alive.
         url: The NATS server. Default: `NATS_URL`.
         stream, consumer: What to read when the agent runs outside a rollout.
+        subject, queue: The same, for a queue group on core NATS.
         retry_delay: Seconds before an errored task's second delivery. It doubles, up to a minute.
         metrics_port: Where `/metrics` is served once the lane is found. None serves nothing.
         connect_options: Passed to `nats.connect`, such as `user_credentials` or `tls`.
@@ -62,6 +66,8 @@ class Worker:
         url: str | None = None,
         stream: str | None = None,
         consumer: str | None = None,
+        subject: str | None = None,
+        queue: str | None = None,
         retry_delay: float = 1.0,
         metrics_port: int | None = 9464,
         registry: CollectorRegistry = REGISTRY,
@@ -74,12 +80,18 @@ class Worker:
         self._handler = handler
         self._concurrency = concurrency
         self._url = _required(url or os.getenv("NATS_URL"), "NATS_URL", "url")
-        self._stream = _required(
-            os.getenv(contract.ENV_STREAM) or stream, contract.ENV_STREAM, "stream"
-        )
-        self._consumer = _required(
-            os.getenv(contract.ENV_CONSUMER) or consumer, contract.ENV_CONSUMER, "consumer"
-        )
+        self._client = DomainClient()
+        self._source: Puller | Receiver | Subscriber
+        subject = os.getenv(contract.ENV_SUBJECT) or subject
+        # A push consumer's track has a subject too.
+        if subject and not os.getenv(contract.ENV_STREAM):
+            self._stream = subject
+            self._consumer = _setting(contract.ENV_QUEUE, queue, "queue")
+            self._source = Subscriber(self._client, subject, self._consumer)
+        else:
+            self._stream = _setting(contract.ENV_STREAM, stream, "stream")
+            self._consumer = _setting(contract.ENV_CONSUMER, consumer, "consumer")
+            self._source = Puller(self._client, self._stream, self._consumer)
         self._results_subject = os.getenv(contract.ENV_RESULTS_SUBJECT)
         self._timeout = _timeout_seconds()
         self._isolated = pod_is_isolated()
@@ -92,11 +104,11 @@ class Worker:
             name: os.getenv(f"AGENTROLLOUT_{name.upper()}", "") for name in contract.TRACK_LABELS
         }
         self._metrics = TaskMetrics(registry, labels)
-        self._client = DomainClient()
-        self._puller = Puller(self._client, self._stream, self._consumer)
         self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="agentrollout")
         self._in_hand: set[asyncio.Task[None]] = set()
         self._unanswered: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
+        self._slots = asyncio.Semaphore(concurrency)
+        self._unstarted: set[str] = set()
         self._stopping = asyncio.Event()
         self._pace = Pace()
 
@@ -114,7 +126,7 @@ class Worker:
         """Take no more tasks. `serve` returns once those in hand are finished, or on an
         isolated track handed back."""
         self._stopping.set()
-        self._puller.interrupt()
+        self._source.interrupt()
 
     async def serve(self) -> None:
         """Like `run`, for a program that has its own event loop and signal handlers."""
@@ -147,12 +159,18 @@ class Worker:
 
     async def _bind(self) -> None:
         await self._client.connect(self._url, **self._connect_options)
+        if isinstance(self._source, Subscriber):
+            await self._source.join()
+            return
         while True:
             self._raise_if_closed()
             try:
                 self._pace = await Pace.of(
                     self._client, self._stream, self._consumer, _NATS_TIMEOUT_SECONDS
                 )
+                if subject := self._pace.deliver_subject:
+                    names = self._stream, self._consumer, subject, self._pace.deliver_group
+                    self._source = Receiver(self._client, *names)
                 return
             except (PullError, NatsError) as error:
                 logger.warning("Waiting for %s on %s: %s", self._consumer, self._stream, error)
@@ -161,25 +179,37 @@ class Worker:
     async def _take_tasks(self, stopped: asyncio.Task[Any]) -> None:
         while not self._stopping.is_set() and not self._client.is_closed:
             free = min(self._concurrency - len(self._in_hand), self._pace.max_batch)
-            if free <= 0:
+            if free <= 0 and isinstance(self._source, Puller):
                 await asyncio.wait([stopped, *self._in_hand], return_when=asyncio.FIRST_COMPLETED)
                 continue
             try:
-                self._start(await self._puller.take(free, self._pace.pull_seconds))
+                self._start(await self._source.take(free, self._pace.pull_seconds))
             except (PullError, NatsError) as error:
                 logger.warning("Cannot pull from %s on %s: %s", self._consumer, self._stream, error)
                 await asyncio.wait([stopped], timeout=1)
-        self._start(await self._puller.cancel())
-        if self._isolated:
-            await self._hand_back()
+        self._start(await self._source.cancel())
+        await asyncio.sleep(0)  # Those that have a slot take it.
+        # An isolated pod is killed a second after SIGTERM, which is no fault of the agent's.
+        await self._hand_back(list(self._unanswered) if self._isolated else self._spare_tasks())
         await asyncio.gather(*self._in_hand, return_exceptions=self._isolated)
         self._raise_if_closed()
 
-    async def _hand_back(self) -> None:
-        """An isolated pod is killed a second after SIGTERM, which is no fault of the agent's."""
-        unanswered, self._unanswered = self._unanswered.values(), {}
+    def _spare_tasks(self) -> list[str]:
+        """Those that wait for a slot. One on its last delivery would not come again, so it runs."""
+        if isinstance(self._source, Subscriber):
+            return []
+        return [
+            reply
+            for reply, (message, _) in self._unanswered.items()
+            if reply in self._unstarted and message.metadata.num_delivered != self._pace.max_deliver
+        ]
+
+    async def _hand_back(self, replies: list[str]) -> None:
+        unanswered = [self._unanswered.pop(reply) for reply in replies]
         for _, running in unanswered:
             running.cancel()
+            if not self._isolated:
+                self._in_hand.discard(running)
         with contextlib.suppress(NatsError):
             for message, _ in unanswered:
                 await message.nak()
@@ -191,10 +221,28 @@ class Worker:
 
     def _start(self, messages: list[Msg]) -> None:
         for message in messages:
-            running = asyncio.create_task(self._work(message))
+            running = asyncio.create_task(self._work_in_turn(message))
             self._in_hand.add(running)
             self._unanswered[message.reply] = (message, running)
             running.add_done_callback(self._in_hand.discard)
+
+    async def _work_in_turn(self, message: Msg) -> None:
+        if self._slots.locked():
+            self._unstarted.add(message.reply)
+            keep_alive = asyncio.create_task(self._keep_alive(message))
+            try:
+                await self._slots.acquire()
+            finally:
+                keep_alive.cancel()
+                self._unstarted.discard(message.reply)
+            with contextlib.suppress(NatsError):
+                await message.in_progress()  # Its next keep-alive is a whole interval away.
+        else:
+            await self._slots.acquire()
+        try:
+            await self._work(message)
+        finally:
+            self._slots.release()
 
     async def _work(self, message: Msg) -> None:
         task = Task.from_message(message, self._state_prefix)
@@ -235,6 +283,8 @@ class Worker:
             key=key_digest(key) if key else None,
         )
         self._metrics.observe(record)
+        if isinstance(message, CoreMessage):
+            await self._answer(message, task, record)
         await self._settle(message, record)
         if thread and not thread.done():
             await asyncio.wait([thread])  # A thread cannot be stopped, so it keeps its slot.
@@ -245,11 +295,27 @@ class Worker:
             with contextlib.suppress(NatsError):
                 await message.in_progress()
 
+    async def _answer(self, message: CoreMessage, task: Task, record: ResultRecord) -> None:
+        answer = task.answer
+        if self._isolated:
+            # With no record to go by, a router needs to be told that the copy is done.
+            is_routers = message.requester.startswith("agentrollout.")
+            answer = Answer() if is_routers and not self._results_subject else None
+        elif answer is None and record.outcome == "errored":
+            answer = failure("the agent errored")
+        if answer is not None:
+            try:
+                await message.answer(answer)
+            except NatsError as error:
+                logger.warning("Task %s could not be answered: %s", task.id, error)
+
     async def _settle(self, message: Msg, record: ResultRecord) -> None:
         try:
             if self._results_subject:
                 limit = min(contract.MAX_RECORD_BYTES, self._client.max_payload)
                 await self._client.publish(self._results_subject, _encode(record, limit))
+            if isinstance(message, CoreMessage):
+                return
             # Nobody waits for a copy's answer, so a retry would only spend tokens.
             if record.outcome == "errored" and not self._isolated:
                 doubled = self._retry_delay * 2 ** min(record.delivery - 1, 16)
@@ -258,6 +324,10 @@ class Worker:
                 await message.ack_sync(_NATS_TIMEOUT_SECONDS)
         except NatsError as error:
             logger.warning("Task %s may be delivered again: %s", record.task_id, error)
+
+
+def _setting(variable: str, given: str | None, argument: str) -> str:
+    return _required(os.getenv(variable) or given, variable, argument)
 
 
 def _required(value: str | None, variable: str, argument: str) -> str:

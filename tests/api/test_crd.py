@@ -233,7 +233,6 @@ REFUSED = [
     case("metadata.name", "support.v2", "must be a DNS label"),
     case("metadata.name", "a" * 64, "63"),
     case("spec.tasks", ..., "Required"),
-    case("spec.tasks.jetstream", ..., "Required"),
     case("spec.tasks.connection", "default\n", "must be a DNS label"),
     *(case(STREAM, name, "one NATS token") for name in ("a.b", "a b", "*", ">", "a\\b", "a\n", "")),
     case("spec.tasks.jetstream.consumer", "a/b", "one NATS token"),

@@ -76,6 +76,8 @@ class TrespassWatch:
 
 def _subjects(names: Names, origin: Origin) -> tuple[str, ...]:
     """The user's consumer's come first."""
+    if origin.delivery == "Core":
+        return ()  # A member of a queue group sends nothing that would show it.
     if origin.delivery != "Push":
         return pull_subject(origin.stream, origin.consumer), pull_subject(names.lanes_stream, "*")
     return (

@@ -12,10 +12,10 @@ from rollout_api.status import Fault
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError, RefusedError
 from rollout_backends.jetstream import JetStreamError
-from rollout_backends.lanes import Lanes
 from rollout_backends.routes import Route, Routes
 from rollout_backends.shadow.collecting import end_run
 from rollout_backends.shadow.history import ensure_history
+from rollout_backends.sources import lanes_of
 from rollout_operator import children
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.handing_back import hand_back
@@ -71,7 +71,7 @@ async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool
         await Routes(this.broker.jetstream).delete(names)
         await end_run(this.broker.jetstream, names)
         # A released agent still publishes its results, and may wait for them to be stored.
-        lanes = Lanes(this.broker.jetstream, names)
+        lanes = lanes_of(this.broker.jetstream, names, this.spec.tasks)
         if not await lanes.delete_if_empty(keep_results=this.status.release is not None):
             if not queues.stored:
                 return False
@@ -134,7 +134,7 @@ async def _apply_nats(this: Pass, world: World, targets: Targets) -> None:
     if not this.broker or not world.queues or not targets.route:
         return
     jetstream, names = this.broker.jetstream, this.owner.names
-    lanes = Lanes(jetstream, names)
+    lanes = lanes_of(jetstream, names, this.spec.tasks)
     try:
         if _needs_writing(world.queues.route, targets.route):
             replicas = world.origin.replicas if world.origin else 1

@@ -15,6 +15,7 @@ from rollout_api.metrics import SHAPES, Definition
 from rollout_api.series import PrometheusSource
 from rollout_api.status import Finding
 from rollout_backends import prometheus
+from rollout_backends.core import router_answers
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lanes
@@ -41,13 +42,13 @@ def _unknown(check: str, message: str) -> Finding:
 
 
 async def diagnose(this: Pass, world: World, now: datetime) -> tuple[Finding, ...]:
-    fault, source = world.source_fault, this.spec.tasks.jetstream
+    fault, (where, group) = world.source_fault, this.spec.tasks.address
     if not this.broker or not world.queues or (fault and fault.reason.startswith("Connection")):
         return (_failed("nats", fault.message if fault else "NATS cannot be reached."),)
     findings = [_passed("nats", f"Connection {this.spec.tasks.connection} works, with JetStream.")]
     if fault:
         return (*findings, _failed("consumer", fault.message))
-    findings.append(_passed("consumer", f"{source.consumer} on {source.stream} can be served."))
+    findings.append(_passed("consumer", f"{group} on {where} can be served."))
     if not this.status.stable:
         return (
             *findings,
@@ -82,6 +83,9 @@ def _binding(this: Pass, world: World) -> Finding:
     assert this.status.stable
     if this.spec.replicas and not world.stable.is_working:
         return _failed("binding", f"Stable has no working pod: {world.stable.problem}.")
+    should_subscribe = this.spec.tasks.core and this.spec.replicas
+    if should_subscribe and world.queues and not world.queues.stable.waiting_pulls:
+        return _failed("binding", f"No stable pod is in its queue group. {USE_THE_LANE}.")
     if this.status.stable.bound or world.stable.pulling:
         return _passed("binding", "Stable has been seen to pull from its lane.")
     if not this.spec.replicas:
@@ -93,18 +97,22 @@ async def _router(this: Pass, jetstream: JetStream, world: World) -> list[Findin
     assert world.queues
     if not world.queues.route or not world.queues.route.stable_pods:
         return [_unknown("router", "No tasks are routed until stable runs and uses its lane.")]
-    source, lanes = this.spec.tasks.jetstream, Lanes(jetstream, this.owner.names)
-    if await router_pulls(jetstream, this.owner.names, world.queues.route):
-        return [_passed("router", f"A router pulls from {source.consumer}.")]
-    if (lane := await lanes.read("stable")) and lane.queued:
+    names, consumer = this.owner.names, this.spec.tasks.address[1]
+    advice = (
+        f"Check that the router runs, has the connection {this.spec.tasks.connection}, and has "
+        "the NATS permissions for this rollout."
+    )
+    if this.spec.tasks.core:
+        if await router_answers(jetstream.client, names):
+            return [_passed("router", f"A router serves queue {consumer}, and passes answers on.")]
+        return [_failed("router", f"No router passes on queue {consumer}'s answers. {advice}")]
+    if await router_pulls(jetstream, names, world.queues.route):
+        return [_passed("router", f"A router pulls from {consumer}.")]
+    if (lane := await Lanes(jetstream, names).read("stable")) and lane.queued:
         return [
             _unknown("router", f"Stable has {lane.queued} tasks queued, so a router would wait.")
         ]
-    message = (
-        f"No router pulls from {source.consumer}. Check that the router runs, has the connection "
-        f"{this.spec.tasks.connection}, and has the NATS permissions for this rollout."
-    )
-    return [_failed("router", message)]
+    return [_failed("router", f"No router pulls from {consumer}. {advice}")]
 
 
 async def _records(this: Pass, jetstream: JetStream, world: World) -> list[Finding]:

@@ -12,10 +12,11 @@ from rollout_api.sizes import why_too_large
 from rollout_api.status import Fault
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
-from rollout_backends.lanes import Lane, Lanes
-from rollout_backends.origin import Origin, inspect_origin
+from rollout_backends.lanes import Lane
+from rollout_backends.origin import Origin
 from rollout_backends.results import Results
 from rollout_backends.routes import Routes
+from rollout_backends.sources import inspect_source, lanes_of
 from rollout_operator import revisions
 from rollout_operator.changes import changes_between
 from rollout_operator.edge.archive import Archive
@@ -137,9 +138,7 @@ async def _read_nats(this: Pass) -> tuple[Queues | None, Origin | None, Fault | 
             queues = await _read_queues(this)
         connection = this.connections.nats_for(tasks.connection, names.namespace)
         assert this.broker
-        origin = await inspect_origin(
-            this.broker.jetstream, tasks.jetstream, connection, names.namespace
-        )
+        origin = await inspect_source(this.broker.jetstream, tasks, connection, names.namespace)
         if not (this.status.release and this.status.release.drained):
             route = queues.route if queues else None
             await this.memory.claimant.claim(
@@ -156,7 +155,7 @@ async def _read_nats(this: Pass) -> tuple[Queues | None, Origin | None, Fault | 
 async def _read_queues(this: Pass) -> Queues:
     assert this.broker
     jetstream, names = this.broker.jetstream, this.owner.names
-    lanes = Lanes(jetstream, names)
+    lanes = lanes_of(jetstream, names, this.spec.tasks)
     stable, canary, stored, stored_on_canary, dead_letters, route = await asyncio.gather(
         lanes.read("stable"),
         lanes.read("canary"),

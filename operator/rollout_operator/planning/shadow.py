@@ -88,7 +88,7 @@ def _fault(context: Context, status: Status) -> Fault | None:
     if is_consumer_shared(context, shadow_of(status)[1]):
         message = (
             f"Something other than a router pulls from consumer "
-            f"{context.spec.tasks.jetstream.consumer}, so a shadow that did could not be told "
+            f"{context.spec.tasks.address[1]}, so a shadow that did could not be told "
             "from it. Stop it: it may be the Deployment that this rollout replaced."
         )
         return Fault(reason="ConsumerShared", message=message)
@@ -104,7 +104,7 @@ def _failure(context: Context, candidate: Candidate) -> Fault | None:
 
 def _trespass(context: Context) -> str:
     return (
-        f"the shadow pulled production's tasks from {context.spec.tasks.jetstream.consumer} and "
+        f"the shadow pulled production's tasks from {context.spec.tasks.address[1]} and "
         "was stopped; any that it acked were not done by production. It must read the stream "
         "and consumer that AGENTROLLOUT_STREAM and AGENTROLLOUT_CONSUMER name"
     )

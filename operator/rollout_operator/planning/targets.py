@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from rollout_api.keys import ISOLATED_TRACKS
 from rollout_api.status import Status
 from rollout_backends.jetstream import NANOSECONDS
 from rollout_backends.lanes import CANARY_MAX_DELIVER
 from rollout_backends.origin import Origin
-from rollout_backends.routes import Route, Share
+from rollout_backends.routes import CoreRoute, Route, Share
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.comparing import next_comparison
 from rollout_operator.planning.judging import step_weight
@@ -146,6 +147,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
         stream=origin.stream,
         consumer=origin.consumer,
         delivery=origin.delivery,
+        core=_core_route(context, status, origin) if tasks.core else None,
         deliver_subject=origin.deliver_subject or None,
         deliver_group=origin.deliver_group or None,
         allowed_subjects=origin.allowed_subjects,
@@ -162,12 +164,21 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
     )
 
 
+def _core_route(context: Context, status: Status, origin: Origin) -> CoreRoute:
+    running = zip(ISOLATED_TRACKS, _isolated(context, status), strict=True)
+    return CoreRoute(
+        timeout_seconds=context.spec.tasks.timeout.total_seconds(),
+        reply_subjects=origin.reply_subjects,
+        fed_tracks=tuple(track for track, target in running if target),
+    )
+
+
 def _may_stay_open(context: Context, route: Route | None) -> bool:
     """A mistyped source, or a consumer that is briefly missing, must not stop production."""
-    fault, source = context.world.source_fault, context.spec.tasks.jetstream
+    fault = context.world.source_fault
     if not route or not fault or fault.reason in ("SourceNotAllowed", "ConnectionNotAllowed"):
         return False
-    is_the_refused_one = (route.stream, route.consumer) == (source.stream, source.consumer)
+    is_the_refused_one = (route.stream, route.consumer) == context.spec.tasks.address
     return not (fault.reason in ("SourceUnsupported", "SourceClaimed") and is_the_refused_one)
 
 
@@ -185,7 +196,9 @@ def _may_tear_down(context: Context, status: Status) -> bool:
         # An open route would go on taking tasks, so an outage of NATS is waited out.
         is_unknown = world.source_fault and world.source_fault.reason == "ConnectionNotFound"
         return bool(is_unknown or not status.stable)
-    is_drained = not world.queues.stored
+    route = world.queues.route
+    # Nothing keeps a core task, so the routers must leave the queue group before the pods stop.
+    is_drained = not world.queues.stored and not (route and route.core and route.stable_pods)
     cannot_drain = world.stable.refusal is not None and not world.stable.pods
     return (
         is_drained
@@ -212,10 +225,16 @@ def _look_again_in(context: Context, status: Status) -> timedelta:
         or (is_shadowing(status.candidate) and world.feed)
     )
     is_waiting_for_user = context.is_paused and status.candidate and not status.candidate.launched
+    is_leaving_core = context.spec.tasks.core and (world.deleted_at or status.release)
+    if is_leaving_core and world.queues and world.queues.route:
+        return _SOON
     if is_draining or (is_starting and not is_waiting_for_user):
         return _SOON
     # An autoscaler reads the backlog that a pass sees.
-    may_scale = not context.spec.replicas or (world.queues and world.queues.origin_backlog)
+    has_backlog = world.queues and (
+        world.queues.origin_backlog or (context.spec.tasks.core and world.queues.stored)
+    )
+    may_scale = not context.spec.replicas or has_backlog
     wait = _COLLECT_EVERY if may_scale else RESYNC
     return min(wait, context.spec.validators.interval) if status.validation else wait
 

@@ -1,0 +1,21 @@
+"""Choosing between JetStream and core NATS, so that the rest of the operator need not."""
+
+from rollout_api.connections import NatsConnection
+from rollout_api.spec import Tasks
+from rollout_backends.core import CoreLanes, core_origin
+from rollout_backends.jetstream import JetStream
+from rollout_backends.lanes import Lanes
+from rollout_backends.names import Names
+from rollout_backends.origin import Origin, inspect_origin
+
+
+async def inspect_source(
+    jetstream: JetStream, tasks: Tasks, connection: NatsConnection, namespace: str
+) -> Origin:
+    if tasks.jetstream:
+        return await inspect_origin(jetstream, tasks.jetstream, connection, namespace)
+    return await core_origin(jetstream, tasks, connection, namespace)
+
+
+def lanes_of(jetstream: JetStream, names: Names, tasks: Tasks) -> Lanes:
+    return CoreLanes(jetstream, names) if tasks.core else Lanes(jetstream, names)

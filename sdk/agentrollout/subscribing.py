@@ -1,0 +1,123 @@
+"""Taking tasks from a queue group on core NATS, where nothing is acked or delivered again."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.errors import Error as NatsError
+
+from agentrollout.pulling import unsubscribe
+
+_FLUSH_SECONDS = 2
+_HEADER_FRAME_BYTES = 12
+
+
+class Answer(NamedTuple):
+    data: bytes = b""
+    headers: Mapping[str, str] = {}
+
+    @property
+    def size(self) -> int:
+        lines = sum(len(f"{name}: {value}\r\n".encode()) for name, value in self.headers.items())
+        return len(self.data) + (lines and lines + _HEADER_FRAME_BYTES)
+
+
+def failure(cause: str) -> Answer:
+    """In the headers of NATS's own service API."""
+    return Answer(headers={"Nats-Service-Error": cause, "Nats-Service-Error-Code": "500"})
+
+
+@dataclass
+class CoreMessage(Msg):
+    """Its `reply` only tells it from other tasks, as a JetStream message's does."""
+
+    requester: str = ""
+
+    async def in_progress(self) -> None:
+        """Nobody is to be told."""
+
+    async def nak(self, delay: float | None = None) -> None:
+        """It cannot be handed back."""
+
+    async def answer(self, answer: Answer) -> None:
+        if answer.size > self._client.max_payload:  # It could close the connection.
+            answer = failure("the answer is larger than the server's max_payload")
+        if self.requester:
+            await self._client.publish(
+                self.requester, answer.data, headers=dict(answer.headers) or None
+            )
+
+
+class Subscriber:
+    """Used like a `Puller`. It is in the group from `join` until `cancel`."""
+
+    def __init__(self, client: Client, subject: str, queue: str) -> None:
+        self._client = client
+        self._subject, self._queue = subject, queue
+        self._subscription: Subscription | None = None
+        self._numbers = itertools.count()
+        self._received: list[Msg] = []
+        self._changed = asyncio.Event()
+
+    async def join(self) -> None:
+        self._subscription = await self._client.subscribe(self._subject, self._queue, self._receive)
+        await _round_trip(self._client)
+
+    async def take(self, limit: int, expires: float) -> list[Msg]:
+        """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(expires):
+                await self._changed.wait()
+        self._changed.clear()
+        received, self._received = self._received, []
+        return received
+
+    def interrupt(self) -> None:
+        """Make `take` return now."""
+        self._changed.set()
+
+    async def cancel(self) -> list[Msg]:
+        """Leave the group. Returns what arrived first, which the caller now holds."""
+        if self._subscription:
+            await leave(self._client, self._subscription)
+        received, self._received, self._subscription = self._received, [], None
+        return received
+
+    async def _receive(self, message: Msg) -> None:
+        self._received.append(
+            CoreMessage(
+                self._client,
+                message.subject,
+                reply=str(next(self._numbers)),
+                data=message.data,
+                headers=message.headers,
+                requester=message.reply,
+            )
+        )
+        self._changed.set()
+
+
+async def leave(client: Client, subscription: Subscription) -> None:
+    """Unsubscribe, and handle all that the server had sent by then.
+
+    `drain` alone is not enough: its ping overtakes its own UNSUB, and it then drops what the
+    server sent between the two.
+    """
+    if client.is_connected:
+        with contextlib.suppress(NatsError):
+            await client._send_unsubscribe(subscription._id)
+        await _round_trip(client)
+    await unsubscribe(client, subscription)
+
+
+async def _round_trip(client: Client) -> None:
+    """Twice, because nats-py sends a ping ahead of the commands that wait in its buffer."""
+    with contextlib.suppress(NatsError, TimeoutError):
+        for _ in range(2):
+            await client.flush(_FLUSH_SECONDS)
