@@ -1,4 +1,4 @@
-"""How a consumer's settings bound the pulls and keep-alives of whoever reads it."""
+"""How a consumer's settings decide the way it is read, and bound the pulls and keep-alives."""
 
 import json
 from dataclasses import dataclass
@@ -16,6 +16,10 @@ class Pace:
     max_batch: int = 10_000
     pull_seconds: float = 10.0
     keep_alive_seconds: float = 5.0
+    max_deliver: int = -1
+    deliver_subject: str = ""
+    """Of a push consumer, as is the group."""
+    deliver_group: str = ""
 
     @classmethod
     async def of(cls, client: Client, stream: str, consumer: str, timeout: float) -> Self:
@@ -31,4 +35,7 @@ class Pace:
             config.get("max_batch") or cls.max_batch,
             min(max_expires or cls.pull_seconds, cls.pull_seconds),
             min([cls.keep_alive_seconds, *(wait / _NANOSECONDS / 3 for wait in waits)]),
+            config.get("max_deliver", -1),
+            config.get("deliver_subject", ""),
+            config.get("deliver_group", ""),
         )

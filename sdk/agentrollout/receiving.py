@@ -37,7 +37,6 @@ class Receiver:
     async def take(self, limit: int, expires: float) -> list[Msg]:
         """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
         if not self._subscription:
-            self._active_at = time.monotonic()
             self._subscription = await self._client.subscribe(
                 self._subject, self._group, self._receive, pending_bytes_limit=0
             )
@@ -56,6 +55,7 @@ class Receiver:
 
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
+        self._active_at = time.monotonic()  # Each ack that was just sent brings another task.
         await let_settle(lambda: self._active_at if self._subscription else None)
         subscription, self._subscription = self._subscription, None
         await unsubscribe(self._client, subscription)

@@ -3,7 +3,7 @@
 import pytest
 
 from nats_fixtures import on_every_release
-from nats_rig import SOURCE, seconds
+from nats_rig import PUSH, SOURCE, seconds
 from rollout_api.connections import NatsConnection
 from rollout_api.spec import JetStreamSource
 from rollout_backends.errors import RefusedError
@@ -27,13 +27,16 @@ async def test_the_delivery_policy_is_read(rig):
     limits = {"max_deliver": 4, "max_ack_pending": 50, "max_batch": 7, "max_expires": seconds(3)}
     backoff = (seconds(5), seconds(9))
     await rig.create_consumer(backoff=backoff, **limits)
-    assert await inspect(rig) == Origin("TASKS", "support", 1, seconds(5), backoff, **limits)
+    policy = limits | {"ack_wait": seconds(5), "backoff": backoff}
+    assert await inspect(rig) == Origin("TASKS", "support", **policy)
 
 
 @pytest.mark.parametrize(
     ("release", "fault", "advice", "fixed"),
     [
-        ("default", {"deliver_subject": "push"}, "Use a pull consumer", {}),
+        ("default", {"deliver_subject": "push"}, "with a deliver_group", PUSH),
+        ("default", PUSH | {"max_ack_pending": -1}, "between 2 and 10000", PUSH),
+        ("default", PUSH | {"max_ack_pending": 10_001}, "between 2 and 10000", PUSH),
         ("default", {"ack_policy": "none"}, "Use ack_policy explicit", {}),
         ("default", {"ack_policy": "all"}, "Use ack_policy explicit", {}),
         ("default", {"inactive_threshold": seconds(60)}, "no inactive_threshold", {}),

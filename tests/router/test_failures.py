@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nats_fixtures import on_every_release
+from nats_fixtures import on_both_deliveries, on_every_release
 from nats_relay import Relay
 from nats_rig import NAMES, seconds
 from rollout_backends.routes import ROUTES_STREAM
@@ -49,6 +49,7 @@ async def refuse_publishes(rig):
     await rig.jetstream.ensure_stream({"name": NAMES.lanes_stream, "max_msg_size": 1})
 
 
+@on_both_deliveries
 async def test_killed_routers_lose_nothing_and_store_nothing_twice(rig, router_processes):
     total = 30_000
     await rig.set_up(ack_wait=seconds(1))
@@ -77,6 +78,7 @@ async def test_killed_routers_lose_nothing_and_store_nothing_twice(rig, router_p
     assert await lanes_ever_stored(rig) == total
 
 
+@on_both_deliveries
 async def test_sigterm_leaves_no_task_waiting_for_its_ack_wait(rig, router_processes):
     await rig.set_up(ack_wait=seconds(3600))
     await rig.produce(4000)
@@ -93,7 +95,7 @@ async def test_a_router_stops_while_nats_is_down(own_server, own_rig, caplog):
     await own_rig.set_up()
     await own_rig.route(10)
     stop_connected = own_rig.start_router()
-    await own_rig.origin_shows(num_waiting=1)
+    await own_rig.routers_wait(1)
     own_server.kill()
     stop_connecting = own_rig.start_router()
     await eventually(lambda: "Connect call failed" in caplog.text)
@@ -102,6 +104,7 @@ async def test_a_router_stops_while_nats_is_down(own_server, own_rig, caplog):
 
 @on_every_release
 @pytest.mark.parametrize("ending", ["stop", "kill"])
+@on_both_deliveries
 async def test_a_restart_of_nats_loses_nothing(own_server, own_rig, ending):
     rig = own_rig
     await rig.set_up(ack_wait=seconds(1))
@@ -116,7 +119,7 @@ async def test_a_restart_of_nats_loses_nothing(own_server, own_rig, ending):
     await eventually(lambda: set(stable.ids + canary.ids) == set(ids), 60)
 
     await rig.route(pods=0)
-    await rig.origin_shows(num_waiting=0)
+    await rig.routers_wait(0)
 
 
 async def test_a_router_outlasts_a_server_that_freezes(own_server, own_rig, caplog):
@@ -144,7 +147,7 @@ async def test_a_router_connects_again_after_the_server_hangs_up_with_an_error(r
     stable = rig.start_agent("stable")
     async with Relay(rig.url) as relay:
         stop = rig.start_router(relay.url)
-        await rig.origin_shows(num_waiting=1)
+        await rig.routers_wait(1)
         relay.say_error("User Authentication Revoked")
         await eventually(lambda: relay.connections == 2, 10)
         ids = await rig.produce(20)
@@ -154,6 +157,7 @@ async def test_a_router_connects_again_after_the_server_hangs_up_with_an_error(r
 
 
 @on_every_release
+@on_both_deliveries
 async def test_deleted_lanes_are_served_again_once_they_are_made_again(rig):
     await rig.set_up()
     await rig.route()
@@ -174,17 +178,18 @@ async def test_tasks_flow_without_the_routes_bucket_and_a_new_one_is_followed(ri
     await rig.route()
     stable = rig.start_agent("stable")
     rig.start_router()
-    await rig.origin_shows(num_waiting=1)
+    await rig.routers_wait(1)
     await rig.jetstream.call(f"STREAM.DELETE.{ROUTES_STREAM}")
     ids = await rig.produce(20)
     await rig.drained()
     assert stable.ids == ids
 
     await rig.route(pods=0)
-    await rig.origin_shows(num_waiting=0)
+    await rig.routers_wait(0)
 
 
 @on_every_release
+@on_both_deliveries
 async def test_waiting_for_a_lane_that_refuses_spends_no_delivery(rig):
     await rig.set_up(ack_wait=seconds(1), max_deliver=2)
     await rig.route()
@@ -192,7 +197,7 @@ async def test_waiting_for_a_lane_that_refuses_spends_no_delivery(rig):
     tries = await rig.client.subscribe(NAMES.lane_subject("stable"))
     rig.start_router()
     rig.start_router()
-    await rig.origin_shows(num_waiting=2)
+    await rig.routers_wait(2)
     ids = await rig.produce(1)
     await eventually(lambda: tries.delivered > 10, what="tries for longer than both deliveries")
     assert (await rig.origin_info())["delivered"]["consumer_seq"] == 1
@@ -208,7 +213,7 @@ async def test_waiting_for_a_lane_that_does_not_answer_spends_no_delivery(rig):
     await rig.route()
     rig.start_router()
     rig.start_router()
-    await rig.origin_shows(num_waiting=2)
+    await rig.routers_wait(2)
     # With a subscriber, the server does not say that nothing takes the subject.
     tries = await rig.client.subscribe(NAMES.lane_subject("stable"))
     await rig.jetstream.call(f"STREAM.DELETE.{NAMES.lanes_stream}")

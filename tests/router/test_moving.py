@@ -6,7 +6,7 @@ import pytest
 
 from agentrollout import Result
 from agentrollout.pulling import Puller
-from nats_fixtures import on_every_release
+from nats_fixtures import on_both_deliveries, on_every_release
 from nats_rig import NAMES, SUBJECT, seconds
 from rollout_router import sweeping
 from waiting import eventually
@@ -37,6 +37,7 @@ async def take_one(rig, track):
     return message
 
 
+@on_both_deliveries
 async def test_a_lapsed_lease_sends_all_to_stable_and_empties_the_canarys_lane(rig):
     await rig.set_up()
     queued, _ = await queue_on_canary(rig, 20)
@@ -61,6 +62,7 @@ async def test_a_router_that_starts_after_the_lease_ended_gives_the_canary_nothi
 
 
 @on_every_release
+@on_both_deliveries
 async def test_a_rollback_moves_queued_tasks_and_lets_those_in_hand_finish(rig):
     finish = asyncio.Event()
 
@@ -111,6 +113,7 @@ async def test_what_dead_canary_pods_held_is_freed_without_an_ack_wait(rig):
 
 
 @on_every_release
+@on_both_deliveries
 async def test_a_task_that_fails_everywhere_ends_in_the_dead_letters(rig):
     await rig.set_up(max_deliver=7)
     await rig.route(100)
@@ -129,6 +132,7 @@ async def test_a_task_that_fails_everywhere_ends_in_the_dead_letters(rig):
 
 @on_every_release
 @pytest.mark.usefixtures("frequent_sweeps")
+@on_both_deliveries
 async def test_exhausted_tasks_move_though_no_router_heard_of_them(rig):
     await rig.set_up(max_deliver=2)
     await rig.fill_lane("stable", 2)
@@ -183,7 +187,7 @@ async def test_dead_letters_that_cannot_be_stored_wait_and_hold_up_no_other_move
     await rig.jetstream.call(f"STREAM.DELETE.{NAMES.dead_stream}")
     await rig.route(100)
     rig.start_router()
-    await rig.origin_shows(num_waiting=1)
+    await rig.routers_wait(1)
 
     async def fail_unless_moved(task):
         return None if task.moved else await fail(task)

@@ -7,8 +7,8 @@ import nats
 import pytest
 
 from agentrollout import Result
-from nats_fixtures import on_every_release
-from nats_rig import NAMES, SUBJECT, Rig
+from nats_fixtures import on_both_deliveries, on_every_release
+from nats_rig import NAMES, PUSH, SUBJECT, Rig
 from rollout_backends.binding import PullListener
 from rollout_backends.names import ROUTER_INBOX, Names
 from rollout_backends.probing import router_pulls
@@ -24,6 +24,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "nats.md"
 @pytest.fixture
 def server(tmp_path, release):
     [listed] = re.findall(r"```\n(OPERATOR_USER.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)
+    listed = re.sub("# With a push consumer.*", f'"{PUSH["deliver_subject"]}"', listed)
     stable = listed[listed.index("STABLE_USER") : listed.index("SHADOW_USER")]
     canary = stable.replace("STABLE", "CANARY").replace("stable", "canary")
     users = "".join(
@@ -40,11 +41,15 @@ def url_of(server, user):
 
 
 @on_every_release
-async def test_the_listed_permissions_are_enough_for_a_whole_rollout(server):
+@on_both_deliveries
+async def test_the_listed_permissions_are_enough_for_a_whole_rollout(server, delivery):
     async def fail_on_poison(task):
         return Result(outcome="errored" if task.data == b"poison" else "completed")
 
-    async with Rig(url_of(server, "admin")) as admin, Rig(url_of(server, "operator")) as operator:
+    async with (
+        Rig(url_of(server, "admin"), delivery) as admin,
+        Rig(url_of(server, "operator")) as operator,
+    ):
         await admin.create_stream(subjects=["tasks.>"])
         await admin.create_consumer(max_deliver=2)
         await operator.adopt()
@@ -59,7 +64,7 @@ async def test_the_listed_permissions_are_enough_for_a_whole_rollout(server):
         await admin.produce(1)
         await admin.produce(1, b"poison")
         await admin.drained()
-        assert await listener.heard(NAMES, "canary", "new")
+        assert await listener.heard(NAMES, "canary", "new") == (delivery == "Pull")
         assert await operator.lanes.dead_letters() == 1
         # What `doctor` does.
         route = await Routes(operator.jetstream).read(NAMES)
@@ -84,9 +89,10 @@ async def test_the_listed_permissions_are_enough_for_a_whole_rollout(server):
 
 
 @on_every_release
-async def test_the_listed_permissions_are_enough_for_a_shadow(server):
+@on_both_deliveries
+async def test_the_listed_permissions_are_enough_for_a_shadow(server, delivery):
     async with (
-        Rig(url_of(server, "admin")) as admin,
+        Rig(url_of(server, "admin"), delivery) as admin,
         shadow_rig(admin, url=url_of(server, "operator"), replay=5) as feed,
     ):
         client = feed.jetstream.client
@@ -101,7 +107,7 @@ async def test_the_listed_permissions_are_enough_for_a_shadow(server):
         agents = feed.start_agents(url=url_of(server, "shadow"))
         await feed.produce(1)
         assert (await feed.judged(3)).tally.alignment.both == 3
-        assert await listener.heard(NAMES, "shadow", "new")
+        assert await listener.heard(NAMES, "shadow", "new") == (delivery == "Pull")
         assert not await watch.watch(NAMES, admin.origin, lambda: None)
 
         await admin.drained()
@@ -130,7 +136,7 @@ async def test_a_shadows_user_reaches_nothing_of_production(server):
             NAMES.results_subject(track, "old"),
             NAMES.lane_subject(track, SUBJECT),
         ]
-        subscriptions.append(f"_INBOX.{NAMES.lanes_stream}.{track}.>")
+        subscriptions += [f"_INBOX.{NAMES.lanes_stream}.{track}.>", NAMES.deliver_subject(track)]
     await assert_denied(url_of(server, "shadow"), publishes, subscriptions)
 
 

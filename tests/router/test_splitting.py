@@ -6,7 +6,7 @@ import math
 import pytest
 
 from agentrollout import Result
-from nats_fixtures import on_every_release
+from nats_fixtures import on_both_deliveries, on_every_release
 from nats_rig import NAMES, SUBJECT, seconds
 from rollout_router.share import falls_in_share
 from waiting import eventually
@@ -42,6 +42,7 @@ def test_the_share_is_even_over_periodic_keys_and_keeps_its_keys_as_it_rises():
 
 @on_every_release
 @pytest.mark.parametrize("retention", ["limits", "interest", "workqueue"])
+@on_both_deliveries
 async def test_every_kind_of_stream_is_served_and_left_unchanged(rig, retention):
     async def configuration():
         stream, consumer = await rig.jetstream.call("STREAM.INFO.TASKS"), await rig.origin_info()
@@ -75,7 +76,7 @@ async def test_the_share_does_not_depend_on_workers_routers_or_bursts(rig, worke
     canary = rig.start_agent("canary", concurrency=4)
     for _ in range(routers):
         rig.start_router()
-    await rig.origin_shows(num_waiting=routers)
+    await rig.routers_wait(routers)
     ids = []
     while len(ids) < TASKS:
         ids += await rig.produce(burst)
@@ -87,6 +88,7 @@ async def test_the_share_does_not_depend_on_workers_routers_or_bursts(rig, worke
     assert (tally.stable, tally.canary) == (TASKS - len(canary.ids), len(canary.ids))
 
 
+@on_both_deliveries
 async def test_a_canary_that_fails_at_once_gets_only_its_share_and_stable_finishes_it(rig):
     async def fail(_):
         return Result(outcome="errored")
@@ -106,6 +108,7 @@ async def test_a_canary_that_fails_at_once_gets_only_its_share_and_stable_finish
     assert (reported.stable.tasks, reported.canary.tasks) == (TASKS - len(tried), len(tried))
 
 
+@on_both_deliveries
 async def test_a_full_canary_lane_spills_and_does_not_stall_stable(rig):
     await rig.set_up()
     await rig.route(50)
@@ -135,13 +138,14 @@ async def test_a_backlog_stays_in_the_users_stream(rig):
     assert (await rig.origin_info())["delivered"]["consumer_seq"] == 20
 
 
+@on_both_deliveries
 async def test_at_zero_pods_every_task_stays_in_the_users_stream(rig):
     await rig.set_up()
     await rig.route()
     rig.start_router()
-    await rig.origin_shows(num_waiting=1)
+    await rig.routers_wait(1)
     await rig.route(10, pods=0)
-    await rig.origin_shows(num_waiting=0)
+    await rig.routers_wait(0)
     ids = await rig.produce(50)
     heartbeats = await rig.client.subscribe(NAMES.tally_subject)
     await heartbeats.next_msg(30)
@@ -164,13 +168,14 @@ async def test_the_origins_limits_on_a_pull_are_kept(rig):
     assert stable.ids == ids
 
 
+@on_both_deliveries
 async def test_a_deleted_route_is_no_longer_served(rig):
     await rig.set_up()
     await rig.route()
     rig.start_router()
-    await rig.origin_shows(num_waiting=1)
+    await rig.routers_wait(1)
     await rig.routes.delete(NAMES)
-    await rig.origin_shows(num_waiting=0)
+    await rig.routers_wait(0)
     await rig.produce(3)
     assert (await rig.origin_info())["num_pending"] == 3
 
@@ -180,7 +185,7 @@ async def test_an_unreadable_route_changes_nothing(rig):
     await rig.route()
     stable = rig.start_agent("stable")
     rig.start_router()
-    await rig.origin_shows(num_waiting=1)
+    await rig.routers_wait(1)
     await asyncio.gather(
         rig.jetstream.request("$KV.agentrollout_routes.acme.support", b'{"format": 2}'),
         rig.jetstream.request("$KV.agentrollout_routes.NOT_A_NAME", b"{}"),

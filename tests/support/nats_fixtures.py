@@ -8,14 +8,20 @@ import pytest
 from nats_rig import Rig
 from rollout_sandbox.nats_server import NatsServer
 
-__all__ = ["own_rig", "own_server", "release", "rig", "shared_servers"]
+__all__ = ["delivery", "own_rig", "own_server", "release", "rig", "shared_servers"]
 
 on_every_release = pytest.mark.parametrize("release", ["oldest", "default", "newest"])
+on_both_deliveries = pytest.mark.parametrize("delivery", ["Pull", "Push"])
 
 
 @pytest.fixture
 def release():
     return "default"
+
+
+@pytest.fixture
+def delivery():
+    return "Pull"
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +36,8 @@ def shared_servers(tmp_path_factory):
 
 
 @pytest.fixture
-async def rig(shared_servers, release):
-    async with Rig(shared_servers(release).url) as rig:
+async def rig(shared_servers, release, delivery):
+    async with Rig(shared_servers(release).url, delivery) as rig:
         await rig.wipe()
         yield rig
 
@@ -44,6 +50,6 @@ def own_server(tmp_path, release):
 
 
 @pytest.fixture
-async def own_rig(own_server):
-    async with Rig(own_server.url) as rig:
+async def own_rig(own_server, delivery):
+    async with Rig(own_server.url, delivery) as rig:
         yield rig

@@ -21,8 +21,9 @@ def merged(base, changes):
 class Rollout:
     """One rollout in a namespace of its own, with a stream of its own, as its user sees it."""
 
-    def __init__(self, sandbox, traffic, name):
+    def __init__(self, sandbox, traffic, name, namespace=None):
         self.sandbox, self.traffic, self.name = sandbox, traffic, name
+        self.namespace = namespace or name
         self.spec = {
             "replicas": 1,
             "tasks": {"jetstream": {"stream": name.upper(), "consumer": name}, "timeout": "10s"},
@@ -34,7 +35,7 @@ class Rollout:
         }
 
     def kubectl(self, *args, **options):
-        return self.sandbox.kubectl(f"--namespace={self.name}", *args, **options)
+        return self.sandbox.kubectl(f"--namespace={self.namespace}", *args, **options)
 
     def get(self, *args):
         return json.loads(self.kubectl("get", *args, "--output=json"))
@@ -64,14 +65,14 @@ class Rollout:
         )
 
     def write_prompt(self, text):
-        metadata = {"name": "prompt", "namespace": self.name}
+        metadata = {"name": "prompt", "namespace": self.namespace}
         self.sandbox.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}}
         )
 
     def apply(self, **spec):
         self.spec = merged(self.spec, spec)
-        metadata = {"name": self.name, "namespace": self.name}
+        metadata = {"name": self.name, "namespace": self.namespace}
         self.sandbox.apply(
             {
                 "apiVersion": keys.API_VERSION,
@@ -91,7 +92,7 @@ class Rollout:
         return self.status()
 
     def status(self):
-        return self.sandbox.status(self.name, self.name)
+        return self.sandbox.status(self.name, self.namespace)
 
     def wait(self, condition, timeout=90):
         def current():
@@ -131,7 +132,7 @@ class Rollout:
 
     def pods(self, track):
         pods = self.sandbox.read(
-            f"/api/v1/namespaces/{self.name}/pods?labelSelector={keys.LABEL_TRACK}={track}"
+            f"/api/v1/namespaces/{self.namespace}/pods?labelSelector={keys.LABEL_TRACK}={track}"
         )["items"]
         return {pod["metadata"]["name"] for pod in pods}
 
@@ -154,7 +155,7 @@ class Rollout:
         return {
             stream.config.name.rpartition("_")[2]: stream.state.messages
             for stream in self.jetstream(lambda js: js.streams_info())
-            if stream.config.name.startswith(f"agentrollout_{self.name}_")
+            if stream.config.name.startswith(f"agentrollout_{self.namespace}_")
         }
 
     def jetstream(self, action):

@@ -111,10 +111,20 @@ def _follow_the_lane(template: Document, tasks: JetStreamSource) -> Iterator[str
                 if is_named and variable.get("value") == value:
                     variable["value"] = f"$({ours})"
                     yield variable["name"]
+            # Only NATS knows a push consumer's own values, so these go by their names alone.
+            part = re.search("DELIVERY?_?(SUBJECT|GROUP)$", variable["name"], re.I)
+            if part and "value" in variable:
+                ours = contract.ENV_QUEUE if part[1].upper() == "GROUP" else contract.ENV_SUBJECT
+                variable["value"] = f"$({ours})"
+                yield variable["name"]
 
 
 def _steps(source: str, name: str, namespace: str, mapped: list[str]) -> str:
     binding = f"Make the agent pull from {contract.ENV_STREAM} and {contract.ENV_CONSUMER}."
+    binding += (
+        f" With a push consumer, its subject is {contract.ENV_SUBJECT} and its group "
+        f"{contract.ENV_QUEUE}."
+    )
     if mapped:
         binding += f" For that, this changes {' and '.join(mapped)}: check what else uses them."
     steps = (

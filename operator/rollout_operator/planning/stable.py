@@ -5,7 +5,8 @@ from rollout_operator.planning.steps import Context, is_shadowing
 
 USE_THE_LANE = (
     "The agent must pull from the stream and consumer that AGENTROLLOUT_STREAM and "
-    "AGENTROLLOUT_CONSUMER name, and its NATS user must be allowed to"
+    "AGENTROLLOUT_CONSUMER name, or where tasks are pushed subscribe to AGENTROLLOUT_SUBJECT in "
+    "the group AGENTROLLOUT_QUEUE, and its NATS user must be allowed to"
 )
 
 
