@@ -75,7 +75,7 @@ class Forecast(Stored):
     basis: str = ""
     """The rate of tasks and the baseline that it rests on."""
     warning: str | None = None
-    """That it exceeds `maxDuration`, and what to change."""
+    """That it, or the shadow before it, exceeds `maxDuration`, and what to change."""
     warned: bool = False
     """An Event has said so in this attempt."""
     made_at_seconds: float = 0

@@ -1,160 +1,251 @@
-"""What holds whatever users, pods and servers do, in whatever order."""
+"""What holds whatever users, pods and servers do, in whatever order.
 
+Each pass is checked by `Promises`, and reads the status that the last one stored, so each is a
+restart. `HISTORIES` and `SEED` in the environment ask for more histories, and for others.
+"""
+
+import os
+import sys
 from datetime import timedelta
 
-from hypothesis import HealthCheck, given, seed, settings
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from rollout_api.status import Fault
+from rollout_operator.planning.world import Pod, Workload
 from simulated_phases import quick, shadowed
 from simulated_pods import Agent
+from simulated_promises import Promises, works
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN
 
+HISTORIES = int(os.environ.get("HISTORIES", "100"))
+SEED = int(os.environ.get("SEED", "1"))
+
 AGENTS = {
-    "v1": FLAWLESS,
     "good": FLAWLESS,
+    "better": FLAWLESS,
+    "v1": FLAWLESS,
     "broken": BROKEN,
     "crashing": Agent(crashes=True),
     "unready": Agent(gets_ready=False),
     "unbound": Agent(binds=False),
-    "changed": Agent(tools=("refund",)),
-    "trespassing": Agent(trespasses=True),
+    "changed": Agent(error_rate=0, tools=("refund",)),
+    "trespassing": Agent(error_rate=0, trespasses=True),
     "mute": Agent(reports=0),
 }
-FAULT = Fault(reason="NoData", message="Something is missing.")
-SWITCHES = {
-    "source_fault": NATS_DOWN,
-    "template_fault": FAULT,
-    "look_fault": FAULT,
-    "has_router": False,
-    "spill": 0.5,
-    "shadow_fault": FAULT,
-    "store_fault": FAULT,
-    "is_consumer_shared": True,
-}
-TRACKS = ["stable", "canary", "shadow", "control"]
-SHADOW = {"schedule": "@every 20s", "minPairs": 20, "minDuration": "20s", "maxDuration": "3m"}
-EDITS = [
-    None,
-    {"method": "Threshold"},
-    {"method": "Sequential"},
-    {"maxTokens": 20_000},
-    {"maxTokens": None},
-    {"when": {"env": ["MODEL"]}},
-    {"when": None},
-    {"onChanged": "Canary"},
+FAULT = Fault(reason="Injected", message="Something is missing.")
+OUTAGES = [
+    ("source_fault", NATS_DOWN),
+    ("source_fault", Fault(reason="SourceNotFound", message="There is no such consumer.")),
+    ("template_fault", FAULT),
+    ("look_fault", FAULT),
+    ("look_fault", Fault(reason="PrometheusUnreachable", message="It does not answer.")),
+    ("shadow_fault", FAULT),
+    ("store_fault", FAULT),
+    ("has_router", False),
+    ("spill", 0.5),
+    ("is_consumer_shared", True),
+    ("tasks_a_minute", 0),
+    ("seen", {"has_slot": False}),
 ]
-ACTIONS = st.one_of(
-    st.tuples(st.just("submit"), st.sampled_from(sorted(AGENTS))),
-    st.tuples(st.just("hotfix"), st.sampled_from(sorted(AGENTS))),
-    st.tuples(st.just("ask"), st.sampled_from(["promote", "abort", "retry", "compare"])),
-    st.tuples(st.sampled_from(["undo", "restart"]), st.none()),
-    st.tuples(st.just("scale"), st.sampled_from([0, 1, 12])),
-    st.tuples(st.just("pause"), st.booleans()),
-    st.tuples(st.just("break"), st.sampled_from(sorted(SWITCHES))),
-    st.tuples(st.sampled_from(["down", "evict"]), st.sampled_from(TRACKS)),
-    st.tuples(st.sampled_from(["mend", "lose the operator"]), st.none()),
-)
-
-
-def mend(rollout):
-    rollout.source_fault = rollout.template_fault = rollout.look_fault = None
-    rollout.shadow_fault = rollout.store_fault = None
-    rollout.is_consumer_shared = False
-    for track in TRACKS:
-        getattr(rollout, track).is_down = False
-    rollout.has_router, rollout.spill = True, 0
-
-
-def act(rollout, action, value):
-    match action:
-        case "submit":
-            rollout.submit(value, AGENTS[value])
-        case "hotfix":
-            rollout.submit(f"{value}_hotfix", AGENTS[value], skip=value)
-        case "ask":
-            rollout.ask(f"{value}/{rollout.wanted}/{rollout.status.attempts}")
-        case "undo" | "restart":
-            status = rollout.status
-            former = status.former_stable if action == "undo" else ()
-            rollout.ask(f"{action}/{(*former, status.stable.revision)[0]}/{status.attempts}")
-        case "scale":
-            rollout.edit(replicas=value)
-        case "edit":
-            rollout.edit(shadow=value and SHADOW | value)
-        case "pause":
-            rollout.edit(paused=value)
-        case "break":
-            setattr(rollout, value, SWITCHES[value])
-        case "down":
-            getattr(rollout, value).is_down = True
-        case "evict":
-            getattr(rollout, value).evict(rollout.now)
-        case "mend":
-            mend(rollout)
-        case "lose the operator":
-            rollout.pass_time(timedelta(minutes=3))
-
-
-def check(rollout):
-    status, targets = rollout.status, rollout.last.targets
-    assert rollout.message
-    assert status.observed_generation == rollout.generation
-    assert not status.weight or (status.candidate.bound and targets.canary.replicas)
-    assert targets.stable.revision == (status.promotion or status.stable).revision
-    assert {t.revision for t in (targets.stable, targets.canary) if t} <= targets.revisions
-    if status.weight and not status.promotion and "Straight" not in status.path:
-        assert status.candidate.shadow.passed
-    attempts = [entry.attempt for entry in status.history]
-    assert attempts == sorted(set(attempts), reverse=True)
-    assert not (targets.shadow and (targets.canary or status.weight))
-    for entry in status.history:
-        if entry.result == "Promoted" and not entry.unproven:
-            assert rollout.agents[entry.revision] not in (BROKEN, AGENTS["mute"])
-            assert rollout.spec.isolation or rollout.agents[entry.revision] == FLAWLESS
-        if entry.reason == "SkipAnalysis":
-            assert entry.revision.endswith("_hotfix")
-
-
-def histories(actions, examples):
-    steps = st.tuples(actions, st.sampled_from(["1ms", "6s", "90s"]))
-    fixed = settings(
-        max_examples=examples,
-        deadline=None,
-        database=None,
-        suppress_health_check=[HealthCheck.function_scoped_fixture],
-    )
-    return lambda test: seed(1)(fixed(given(st.lists(steps, min_size=4, max_size=14))(test)))
-
-
+TRACKS = ["stable", "canary", "shadow", "control"]
 SETTINGS = {
-    "tasks_a_minute": 60,
+    "tasks_a_minute": 120,
     "progressDeadline": "1m",
     "tasks": {"timeout": "30s"},
-    "canary": {"maxDuration": "2m", "onInconclusive": "Rollback"},
+    "validators": {"interval": "20s"},
 }
+CANARY = {"weights": [25, 50], "stepDuration": "30s", "minTasks": 5, "maxDuration": "2m"}
+SHADOW = {"schedule": "@every 20s", "minPairs": 20, "minDuration": "20s", "maxDuration": "3m"}
+POLICIES = [
+    *({"analysis": {"method": method}} for method in ("Threshold", "Sequential")),
+    *({"onInconclusive": policy} for policy in ("Rollback", "PromoteIfNoHarm", "Hold")),
+    *({"onFailure": policy} for policy in ("Hold", "Rollback")),
+    *({"promotion": policy} for policy in ("Manual", "Automatic")),
+]
+METRICS = [
+    {"tokenUsage": {"tolerance": 1, "guard": 1.001}},
+    {"taskDuration": {"advisory": True}},
+    {"escalationRate": {"disabled": True}},
+]
+CANARY_EDITS = [
+    *POLICIES,
+    *({"weights": weights} for weights in ([50], [5, 20, 40, 80])),
+    *({"analysis": {"metrics": metrics}} for metrics in METRICS),
+    *({"analysis": {"prometheus": source}} for source in ({}, None)),
+]
+SHADOW_EDITS = [
+    *({"method": method} for method in ("Threshold", "Sequential")),
+    *({"maxTokens": tokens} for tokens in (20_000, None)),
+    *({"when": when} for when in ({"env": ["MODEL"]}, None)),
+    {"onChanged": "Canary"},
+]
+EDITS = st.one_of(
+    st.sampled_from([{"paused": True}, {"paused": False}, *({"replicas": n} for n in (0, 1, 12))]),
+    st.sampled_from([{"canary": edit} for edit in CANARY_EDITS]),
+    st.sampled_from(
+        [{"shadow": None}, *({"shadow": SHADOW | e, "isolation": {}} for e in SHADOW_EDITS)]
+    ),
+    st.sampled_from(
+        [{"validators": {"enabled": on, "onRegression": "Rollback"}} for on in (True, False)]
+    ),
+)
+VERBS = ["promote", "abort", "retry", "compare", "undo", "restart", "diagnose", "release"]
+WAITS = st.sampled_from(["6s", "1ms", "30s", "90s"])
+
+# Once faults have ended, a rollout may wait only for a decision, or for an agent that works.
+DECISIONS = {"AwaitingApproval", "Inconclusive", "CheckFailed", "BehaviourChanged"}
+DECISIONS |= {"TokenCapReached"}
+BAD_AGENTS = {"StableDown", "LaneNotUsed", "NoData", "LowCoverage", "ControlDown"}
 
 
-@histories(ACTIONS, 100)
-def test_every_pass_is_consistent_and_no_history_leaves_it_stuck(history):
+class AnyHistory(RuleBasedStateMachine):
+    rollout = None
+
+    @initialize(
+        has_shadow=st.booleans(),
+        policies=st.lists(st.sampled_from(POLICIES), max_size=3),
+        revision=st.sampled_from(["good", "broken", "changed", "mute"]),
+    )
+    def install(self, has_shadow, policies, revision):
+        spec = SETTINGS | {"canary": CANARY}
+        rollout = shadowed(FLAWLESS, SHADOW, **spec) if has_shadow else quick(FLAWLESS, **spec)
+        for policy in policies:
+            rollout.edit(canary=policy)
+        self.rollout, self.promises = rollout, Promises(rollout)
+        self.requests = ["promote/v1/0"]
+        (rollout.start_shadow if has_shadow else rollout.start_canary)(AGENTS[revision], revision)
+
+    @rule(wait=st.sampled_from(["90s", "3m"]))
+    def go_on(self, wait):
+        self.rollout.reconcile()
+        self.rollout.run(wait, until=self._is_gone)
+
+    @rule(revision=st.sampled_from(list(AGENTS)), is_hotfix=st.booleans(), wait=WAITS)
+    def submit(self, revision, is_hotfix, wait):
+        name, skip = (f"{revision}_hotfix", revision) if is_hotfix else (revision, None)
+        self.rollout.submit(name, AGENTS[revision], skip)
+        self.go_on(wait)
+
+    @rule(changes=EDITS, wait=WAITS)
+    def edit(self, changes, wait):
+        self.rollout.edit(**changes)
+        self.go_on(wait)
+
+    @rule(verb=st.sampled_from(VERBS), wait=WAITS)
+    def ask(self, verb, wait):
+        status = self.rollout.status
+        revision = self.rollout.wanted if verb in VERBS[:4] else status.stable.revision
+        if verb == "undo" and status.former_stable:
+            revision = status.former_stable[0]
+        self.requests.append(f"{verb}/{revision}/{status.attempts}")
+        self.rollout.request = self.requests[-1]
+        self.go_on(wait)
+
+    @rule(age=st.integers(0, 5), suffix=st.sampled_from(["/again", "", "/shadow"]), wait=WAITS)
+    def ask_what_may_be_stale(self, age, suffix, wait):
+        self.rollout.request = self.requests[-1 - age % len(self.requests)] + suffix
+        self.go_on(wait)
+
+    @rule(outage=st.sampled_from(OUTAGES), wait=WAITS)
+    def begin_outage(self, outage, wait):
+        setattr(self.rollout, *outage)
+        self.go_on(wait)
+
+    @rule(track=st.sampled_from([*TRACKS, "all"]), is_evicted=st.booleans(), wait=WAITS)
+    def fail_pods(self, track, is_evicted, wait):
+        for name in TRACKS if track == "all" else [track]:
+            if is_evicted:
+                getattr(self.rollout, name).evict(self.rollout.now)
+            else:
+                getattr(self.rollout, name).is_down = True
+        self.promises.are_pods_sabotaged |= not is_evicted
+        self.go_on(wait)
+
+    @rule(lost=st.sets(st.sampled_from(["status", "route", *TRACKS]), min_size=1), wait=WAITS)
+    def lose_writes(self, lost, wait):
+        self.rollout.lost = lost
+        self.go_on(wait)
+
+    @rule(seconds=st.sampled_from([180, 20]), wait=WAITS)
+    def lose_the_operator(self, seconds, wait):
+        self.rollout.pass_time(timedelta(seconds=seconds))
+        self.go_on(wait)
+
+    @rule(wait=WAITS)
+    def mend(self, wait):
+        rollout = self.rollout
+        rollout.source_fault = rollout.template_fault = rollout.look_fault = None
+        rollout.shadow_fault = rollout.store_fault = rollout.request = None
+        rollout.has_router, rollout.spill, rollout.is_consumer_shared = True, 0, False
+        rollout.tasks_a_minute, rollout.lost, rollout.seen = SETTINGS["tasks_a_minute"], set(), {}
+        for track in TRACKS:
+            getattr(rollout, track).is_down = False
+        self.go_on(wait)
+
+    @rule(is_deleted=st.sampled_from([False, False, False, True]), wait=WAITS)
+    def leave(self, is_deleted, wait):
+        rollout = self.rollout
+        if is_deleted:
+            rollout.deleted_at = rollout.deleted_at or rollout.now
+        elif rollout.status.release:
+            working = Workload(revision="", pods=(Pod("", ready=True, running=True),))
+            rollout.seen = {"released": working, "has_foreign_pull": True}
+            rollout.checks_repeats = False  # Closing the route is itself news to the next pass.
+        self.go_on(wait)
+
+    @invariant()
+    def install_again_once_it_is_gone(self):
+        if self._is_gone():
+            self.install(self.rollout.spec.shadow is not None, [], "good")
+
+    def teardown(self):
+        """Once faults end it comes to rest or holds with a reason, and a hotfix always lands."""
+        if not (rollout := self.rollout) or sys.exc_info()[0]:
+            return
+        rollout.edit(replicas=3, paused=False)
+        self.mend("1ms")
+        rollout.until(self._has_settled, "20m")
+        if not self._is_gone():
+            rollout.submit("last_hotfix", FLAWLESS, skip="last")
+            rollout.reach("Healthy", "5m")
+            assert rollout.status.stable.revision == "last_hotfix"
+
+    def _is_gone(self):
+        return self.rollout.last.targets.tear_down
+
+    def _has_settled(self):
+        rollout, status = self.rollout, self.rollout.status
+        if rollout.deleted_at or status.release:
+            return self._is_gone()
+        agents = [
+            rollout.agents[held.revision] for held in (status.stable, status.candidate) if held
+        ]
+        holds = DECISIONS if all(map(works, agents)) else DECISIONS | BAD_AGENTS
+        is_at_rest = status.phase in ("Healthy", "RolledBack") and not rollout.held
+        return rollout.held in holds or (is_at_rest and not rollout.route.canary)
+
+
+@pytest.mark.timeout(3 * max(HISTORIES, 100))
+def test_every_pass_keeps_the_promises_and_no_history_leaves_it_stuck():
     """The simulation itself checks that no pass writes status when nothing has changed."""
-    live_through(quick(FLAWLESS, **SETTINGS).start_canary(FLAWLESS, "good"), history)
-
-
-@histories(ACTIONS | st.tuples(st.just("edit"), st.sampled_from(EDITS)), 60)
-def test_nor_does_any_history_of_a_shadow(history):
-    live_through(shadowed(FLAWLESS, SHADOW, **SETTINGS).start_shadow(FLAWLESS, "good"), history)
-
-
-def live_through(rollout, history):
-    for (action, value), wait in history:
-        act(rollout, action, value)
-        rollout.reconcile()
-        rollout.run(wait, until=lambda: check(rollout))
-
-    mend(rollout)
-    rollout.edit(replicas=3, paused=False)
-    rollout.reconcile()
-    rollout.until(lambda: rollout.held or not rollout.status.candidate, "20m")
-    rollout.submit("last_hotfix", FLAWLESS, skip="last")
-    rollout.reach("Healthy", "5m")
+    run_state_machine_as_test(
+        seed(SEED)(AnyHistory),
+        settings=settings(
+            max_examples=HISTORIES,
+            stateful_step_count=14,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],  # A history is short, and shrinking one takes minutes.
+            report_multiple_bugs=False,
+            suppress_health_check=[HealthCheck.too_slow],
+        ),
+    )

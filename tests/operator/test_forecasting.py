@@ -68,6 +68,24 @@ def test_a_shadow_is_warned_at_its_start_unless_its_replay_will_do(replay, warni
     assert len(told(rollout)) == warnings
 
 
+@pytest.mark.parametrize(
+    ("shadow", "advice"),
+    [
+        ({"minPairs": 2000}, "raise shadow.replay"),
+        ({"minPairs": 2000, "method": "Threshold"}, "raise shadow.replay"),
+        ({"minPairs": 90_000, "replay": 90_000, "concurrency": 1}, "raise shadow.concurrency"),
+    ],
+)
+def test_a_shadow_that_cannot_finish_in_time_is_warned_until_it_has_longer(shadow, advice):
+    rollout = quiet("24h", {"maxDuration": "9999h"}, shadow=shadow, isolation={}).start_shadow()
+    (event,) = told(rollout)
+    assert "and shadow.maxDuration is 72h, when it will be held" in event.message
+    assert advice in event.message
+    assert event.message in rollout.message
+    rollout.edit(shadow={"maxDuration": event.message.removesuffix(".").split()[-1]})
+    assert not rollout.reconcile().status.candidate.forecast.warning
+
+
 def test_threshold_is_warned_when_min_tasks_is_out_of_reach():
     rollout = quiet(canary={"minTasks": 500, "analysis": {"method": "Threshold"}}).start_canary()
     assert "lower canary.minTasks" in told(rollout)[0].message

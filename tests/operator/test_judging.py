@@ -45,6 +45,59 @@ def test_each_step_needs_new_tasks():
     assert weights(rollout) == ["10%", "25%"]
 
 
+def test_a_promotion_needs_new_tasks_too():
+    canary = {"minDuration": "10m", "stepDuration": "4m", "analysis": {"method": "Threshold"}}
+    rollout = quick(tasks_a_minute=200, canary=canary).start_canary(FLAWLESS)
+    rollout.run("3m")
+    rollout.tasks_a_minute = 0
+    rollout.run("20m")
+    assert rollout.status.analysis.verdict.decision == "Promote"
+    assert (rollout.status.phase, weights(rollout)) == ("Canary", ["10%", "25%"])
+    assert rollout.message.endswith("Waiting for a task at the present weight.")
+    rollout.tasks_a_minute = 200
+    rollout.reach("Promoting", "1m")
+
+
+def held_on_failure(method="Sequential"):
+    canary = {"onFailure": "Hold", "maxDuration": "5m", "onInconclusive": "PromoteIfNoHarm"}
+    rollout = quick(tasks_a_minute=300, canary=canary | {"analysis": {"method": method}})
+    rollout.start_canary(dataclasses.replace(FLAWLESS, error_rate=0.4))
+    rollout.until(lambda: rollout.held)
+    return rollout
+
+
+@pytest.mark.parametrize("method", ["Sequential", "Threshold"])
+def test_a_failed_check_can_hold_with_no_share_for_as_long_as_it_takes(method):
+    rollout = held_on_failure(method)
+    delivered = rollout.canary_lane.deliveries
+    assert not rollout.run("7m", lambda: rollout.held != "CheckFailed" or rollout.route.canary)
+    assert (rollout.outcomes, rollout.canary_lane.deliveries) == ([], delivered)
+    assert rollout.last.targets.canary.replicas == 1
+    assert "on stable (limit 1.10x)" in rollout.message
+    assert rollout.message.endswith("request=abort/v2/1")
+    assert [event.reason for event in rollout.events].count("CheckFailed") == 1
+
+
+@pytest.mark.parametrize(("verb", "result"), [("abort", "RolledBack"), ("promote", "Promoted")])
+def test_a_person_decides_a_failed_check(verb, result):
+    rollout = held_on_failure()
+    assert rollout.ask(f"{verb}/v2/1")
+    rollout.finish()
+    [ending] = rollout.status.history
+    assert (ending.result, ending.unproven) == (result, verb == "promote")
+
+
+def test_a_failed_check_follows_the_spec_while_it_is_held():
+    rollout = held_on_failure()
+    advisory = {metric: {"advisory": True} for metric in ("errorRate", "completionRate")}
+    rollout.edit(canary={"analysis": {"metrics": advisory}})
+    assert (rollout.reconcile().status.weight, rollout.held) == (10, None)
+
+    rollout = held_on_failure()
+    rollout.edit(canary={"onFailure": "Rollback"})
+    assert rollout.reconcile().status.phase == "RolledBack"
+
+
 def test_a_hint_of_harm_keeps_the_weight_down():
     rollout = inconclusive(tasks_a_minute=0)
     rollout.publish(100, to_canary=False)
@@ -83,6 +136,15 @@ def test_an_inconclusive_hold_returns_to_the_first_weight_and_can_still_pass():
     assert rollout.message.endswith("request=promote/v2/1")
     rollout.agents["v2"], rollout.tasks_a_minute = FLAWLESS, 3000
     rollout.reach("Promoting")
+
+
+@pytest.mark.parametrize(("verb", "phase"), [("promote", "Healthy"), ("abort", "RolledBack")])
+def test_a_request_ends_an_inconclusive_hold(verb, phase):
+    rollout = inconclusive()
+    rollout.until(lambda: rollout.held == "Inconclusive")
+    assert rollout.ask(f"{verb}/v2/1")
+    rollout.reach(phase, "1m")
+    assert rollout.held is None
 
 
 @pytest.mark.parametrize(

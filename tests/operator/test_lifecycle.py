@@ -3,8 +3,8 @@
 import pytest
 
 from rollout_api.status import MAX_MESSAGE_LENGTH, Fault
-from rollout_operator.planning.steps import MAX_HISTORY
-from rollout_operator.planning.targets import TrackTarget
+from rollout_operator.planning.steps import MAX_FORMER_STABLE, MAX_HISTORY
+from rollout_operator.planning.targets import RESYNC, TrackTarget
 from simulated_phases import PHASES, in_phase, quick
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, Rollout
@@ -20,6 +20,29 @@ def test_the_first_revision_is_stable_at_once_and_gets_tasks_once_it_pulls():
     assert rollout.route.stable_pods == 3
     assert rollout.condition("Ready").status == "True"
     assert [event.reason for event in rollout.events] == ["FirstRevision"]
+
+
+def test_on_a_rebuilt_cluster_only_the_approved_revision_becomes_stable():
+    approved = "0123456789"
+    rollout = quick(BROKEN, approvedRevision=approved)
+    rollout.submit("v1a", BROKEN, skip="now")
+    rollout.run("15m")
+    assert (rollout.status.phase, rollout.held) == ("Pending", "NotApproved")
+    assert (rollout.last.targets.stable, rollout.route) == (None, None)
+    assert f"revision v1a, but approvedRevision is {approved}" in rollout.message
+    rollout.submit(approved)
+    rollout.reach("Healthy")
+    rollout.submit("v1")
+    rollout.reach("RolledBack")
+    assert rollout.status.stable.revision == approved
+
+
+def test_the_approved_revision_means_nothing_once_there_is_a_stable():
+    rollout = in_phase("Healthy")
+    rollout.edit(approvedRevision="0123456789")
+    assert rollout.reconcile().status.phase == "Healthy"
+    rollout.start_canary(FLAWLESS).finish()
+    assert rollout.outcomes == [("v2", "Promoted", "Passed")]
 
 
 def test_a_first_revision_that_ignores_its_lane_is_told_so_and_gets_no_canary():
@@ -128,6 +151,19 @@ def test_changing_replicas_with_the_template_starts_one_ordinary_attempt(phase, 
     assert rollout.status.attempts == attempts + 1
 
 
+def test_changing_replicas_with_the_template_while_paused_scales_now_and_rolls_out_later():
+    rollout = in_phase("Canary")
+    rollout.edit(paused=True)
+    rollout.reconcile()
+    rollout.edit(replicas=5)
+    rollout.submit("v3", FLAWLESS)
+    rollout.run("2m")
+    assert (rollout.reason, rollout.status.ready_replicas) == ("Paused", 5)
+    rollout.edit(paused=False)
+    rollout.reach("Healthy")
+    assert rollout.outcomes == [("v2", "Superseded", "NewRevision"), ("v3", "Promoted", "Passed")]
+
+
 def test_a_canary_that_wins_the_race_up_from_zero_is_still_judged():
     rollout = quick(Agent(start_seconds=60), replicas=0)
     rollout.edit(replicas=3)
@@ -218,6 +254,25 @@ def test_deletion_drains_and_never_promotes(phase):
     assert rollout.status.stable.revision == "v1"
 
 
+@pytest.mark.parametrize("gate", [{"paused": True}, {"canary": {"promotion": "Manual"}}])
+def test_deletion_at_a_gate_neither_waits_for_it_nor_opens_it(gate):
+    rollout = quick().start_canary(FLAWLESS)
+    rollout.edit(**gate)
+    rollout.until(lambda: rollout.status.analysis.verdict.decision == "Promote")
+    rollout.delete()
+    rollout.edit(paused=False, canary={"promotion": "Automatic"})
+    rollout.until(lambda: rollout.last.targets.tear_down, "3m")
+    assert rollout.outcomes == [("v2", "Superseded", "Deleted")]
+    assert rollout.stable.target.revision == "v1"
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_with_no_event_every_phase_looks_again_and_asks_for_its_route_and_pods(phase):
+    targets = in_phase(phase).reconcile().targets
+    assert targets.look_again_in <= RESYNC
+    assert (targets.route.consumer, targets.stable.replicas) == ("support", 3)
+
+
 def test_deletion_waits_for_nats_but_not_for_ever_for_a_hung_task():
     rollout = Rollout(Agent(hangs=True))
     rollout.reach("Healthy")
@@ -261,6 +316,25 @@ def test_a_rollout_at_rest_is_not_written_but_to_validate_its_tasks(phase, is_id
     writes, events = rollout.writes, len(rollout.events)
     rollout.run("15m")
     assert (rollout.writes, len(rollout.events)) == (writes, events)
+
+
+def test_status_and_the_revisions_to_keep_stay_bounded_over_a_thousand_revisions():
+    rollout = Rollout(Agent(start_seconds=0))
+    rollout.reach("Healthy")
+    rollout.checks_repeats = False
+    sizes, kept = [], []
+    for number in range(1000):
+        rollout.seen = {"changes": tuple(f"variable V{number:03}_{n}" for n in range(8))}
+        rollout.submit(f"w{number:03}", Agent(start_seconds=0))
+        kept.append(len(rollout.last.targets.revisions))
+        # Every third is left to be superseded.
+        if verb := ("promote", "abort", None)[number % 3]:
+            assert rollout.ask(f"{verb}/{rollout.wanted}/{number + 1}")
+            rollout.finish()
+        sizes.append(len(rollout.status.model_dump_json(exclude_none=True)))
+    assert (rollout.status.attempts, rollout.status.stable.revision) == (1000, "w999")
+    assert max(kept) == 2 + MAX_FORMER_STABLE
+    assert max(sizes) < min(15_000, 1.05 * max(sizes[:100]))
 
 
 def test_status_stays_small_whatever_it_is_given():

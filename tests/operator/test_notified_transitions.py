@@ -11,6 +11,7 @@ from rollout_operator.notifying import wording
 from rollout_operator.notifying.notification import Notification
 from rollout_operator.notifying.transitions import Transitions
 from simulated_phases import in_phase, quick, regressed, shadowed
+from simulated_pods import Agent
 from simulated_release import complete_release
 from simulated_rollout import BROKEN, FLAWLESS, GOOD, NATS_DOWN
 from witnessed_rollout import witness
@@ -65,6 +66,25 @@ def test_a_rollback_has_the_numbers_and_says_what_to_revert():
     lines = wording.body(told[-1]).splitlines()
     assert lines[1] == "What to revert: ConfigMap prompt, env MODEL."
     assert any(line.startswith("- errorRate 100.0% against") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("agent", "skip", "reason"),
+    [
+        (Agent(crashes=True), None, "CrashLoop"),
+        (Agent(gets_ready=False), None, "NotReady"),
+        (Agent(binds=False), None, "LaneNotUsed"),
+        (Agent(crashes=True), "now", "PromotionFailed"),
+    ],
+)
+def test_a_rollback_that_no_metric_caused_is_told_too(agent, skip, reason):
+    rollout = quick(tasks_a_minute=0)
+    told = Told(rollout)
+    rollout.reach("Healthy")
+    rollout.submit("v2", agent, skip)
+    rollout.reach("RolledBack")
+    assert rollout.outcomes == [("v2", "RolledBack", reason)]
+    assert told.transitions.count("RolledBack") == 1
 
 
 def test_a_retry_that_ends_in_the_same_words_is_told_again():

@@ -1,7 +1,7 @@
 import pytest
 
 from rollout_api.spec import Spec
-from rollout_api.status import Finding, Status
+from rollout_api.status import Fault, Finding, Status
 from rollout_backends.names import Names
 from rollout_operator import children
 from rollout_operator.changes import changes_between
@@ -142,6 +142,22 @@ def test_a_released_deployment_that_stops_working_in_mid_drain_gives_the_tasks_b
     rollout.run("1h")
     targets = rollout.last.targets
     assert (rollout.route.stable_pods, targets.hand_back, targets.tear_down) == (3, True, False)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_the_deployment_of_a_release_that_was_called_off_is_named_until_it_is_gone(is_ours):
+    rollout = in_phase("Healthy")
+    ask(rollout, "release")
+    taken = Fault(reason="NameTaken", message="one of that name exists")
+    rollout.seen = {"released": WORKING if is_ours else Workload(revision="", refusal=taken)}
+    assert not rollout.reconcile().status.raised("Leftover")
+    rollout.request = None
+    rollout.run("1m")
+    assert (rollout.status.phase, bool(rollout.status.raised("Leftover"))) == ("Healthy", is_ours)
+    told = [event.message for event in rollout.events if event.reason == "ReleaseCalledOff"]
+    assert [message.endswith("-n acme support-released") for message in told] == [True] * is_ours
+    rollout.seen = {}
+    assert not rollout.reconcile().status.raised("Leftover")
 
 
 def test_a_release_in_mid_undo_would_hand_back_the_bad_revision_and_is_refused():

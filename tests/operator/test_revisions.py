@@ -85,6 +85,21 @@ def test_every_kind_of_reference_is_found_and_pointed_at_its_copy(kind):
     assert template == untouched
 
 
+def test_secrets_stay_live_so_that_a_rotation_reaches_every_track():
+    container = {
+        "envFrom": [{"secretRef": {"name": "key"}}],
+        "env": [{"valueFrom": {"secretKeyRef": {"name": "key"}}}],
+    }
+    volumes = [
+        {"secret": {"secretName": "key"}},
+        {"projected": {"sources": [{"secret": {"name": "key"}}]}},
+    ]
+    template = {"spec": {"containers": [container], "volumes": volumes}}
+    assert config_maps_used(template, live=()) == {}
+    with_namesake = Revision.of(template, {"key": {"data": {"a": "b"}}})
+    assert with_namesake.template_on_snapshots("support")["spec"] == template["spec"]
+
+
 @pytest.mark.parametrize("kind", REFERENCES)
 def test_a_live_config_map_is_shared_as_it_is(kind):
     template = {"spec": REFERENCES[kind]({"name": "switch"})}

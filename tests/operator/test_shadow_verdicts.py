@@ -220,8 +220,12 @@ def test_a_quiet_fleet_is_promoted_on_the_evidence_of_its_replay(seldom):
 def test_status_stays_small_for_three_days(seldom):
     rollout = shadowed(shadow={"schedule": "@hourly"} | NEVER, tasks_a_minute=0.5)
     rollout.checks_repeats = False
-    rollout.start_shadow(CHANGED).until(lambda: rollout.held, "73h")
-    assert rollout.held == "Inconclusive"
+    rollout.start_shadow(CHANGED)
+    sizes = []
+    while not rollout.run("1h", lambda: rollout.held) and len(sizes) < 80:
+        sizes.append(len(json.dumps(rollout.status.to_wire())))
+    assert (rollout.held, len(sizes)) == ("Inconclusive", 72)
+    assert max(sizes) < 1.1 * max(sizes[:24])
     assert len(json.dumps(rollout.status.to_wire())) < 10_000
     assert len(rollout.events) < 6
 

@@ -1,9 +1,12 @@
 import asyncio
 import contextlib
+from datetime import timedelta
+from http import HTTPStatus
 
 from rollout_backends.errors import UnavailableError
 from rollout_backends.names import Names
 from rollout_operator import work_queue
+from rollout_operator.edge.kube import KubeError
 from rollout_operator.work_queue import WorkQueue
 from waiting import eventually
 
@@ -13,7 +16,7 @@ HUNG, FAILING = Names("acme", "hung"), Names("acme", "failing")
 async def test_a_pass_that_hangs_is_stuck_and_one_that_fails_is_not(monkeypatch):
     passes = []
 
-    async def reconcile(names, _):
+    async def reconcile(names, *_):
         passes.append(names)
         if names == FAILING:
             raise UnavailableError("NatsUnreachable", "NATS cannot be reached.")
@@ -32,3 +35,19 @@ async def test_a_pass_that_hangs_is_stuck_and_one_that_fails_is_not(monkeypatch)
     await queue.close()
     queue.wake(Names("acme", "late"))
     assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+async def test_with_no_further_event_a_conflict_is_retried_and_the_timer_goes_on():
+    passes = []
+
+    async def reconcile(names, *_):
+        passes.append(names)
+        if len(passes) == 1:
+            raise KubeError("Writing status", HTTPStatus.CONFLICT, "the object has been modified")
+        return timedelta(milliseconds=1) if len(passes) == 2 else None
+
+    queue = WorkQueue(reconcile)
+    queue.wake(FAILING)
+    await eventually(lambda: not queue.rollouts)
+    assert passes == [FAILING] * 3
+    await queue.close()

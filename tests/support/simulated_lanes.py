@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.staging import StageBuilder
@@ -49,6 +49,9 @@ class SimulatedLane:
     _finishing: list[float] = field(default_factory=list)
     _results: list[tuple[float, int, ResultRecord]] = field(default_factory=list)
     _phase: float | None = None
+
+    def copy(self) -> "SimulatedLane":
+        return replace(self, _finishing=[*self._finishing], _results=[*self._results])
 
     def deliver(self, agent: Agent, at: float, timeout: float) -> None:
         self.deliveries += 1

@@ -66,6 +66,10 @@ class Rollout:
         self.events: list[Event] = []
         self.writes = 0
         self.checks_repeats = True
+        self.inspect_pass: Callable[[Status, World, Plan], None] = lambda *_: None
+        """Is given the status before each pass that is stored, what it saw, and its plan."""
+        self.lost: set[str] = set()
+        """The writes that fail: `status`, which ends the pass, `route`, or a track's name."""
 
         self.agents = {"v1": first}
         self.wanted = "v1"
@@ -224,20 +228,31 @@ class Rollout:
     # The operator
 
     def reconcile(self) -> Plan:
-        world = self._observe()
-        self.last = planned = plan(self.spec, self.status, world, self.now)
-        stored = Status.model_validate(json.loads(json.dumps(planned.status.to_wire())))
-        self.writes += planned.status != self.status
-        self.status = stored
+        if "status" in self.lost:
+            return self._plan_in_vain()
+        world, before = self._observe(), self.status
+        self.last = planned = plan(self.spec, before, world, self.now)
+        self.status = Status.model_validate(json.loads(json.dumps(planned.status.to_wire())))
+        self.writes += planned.status != before
         self.events += planned.events
-        self.stable.apply(planned.targets.stable, self.now)
-        self.canary.apply(planned.targets.canary, self.now)
-        self.shadow.apply(planned.targets.shadow, self.now)
-        self.control.apply(planned.targets.control, self.now)
+        self.inspect_pass(before, world, planned)
+        for track in ("stable", "canary", "shadow", "control"):
+            if track not in self.lost:
+                getattr(self, track).apply(getattr(planned.targets, track), self.now)
         self.feed = self.feed if planned.targets.keeps_mirror else None
-        self.route = planned.targets.route or self.route
-        if self.checks_repeats:
+        if "route" not in self.lost:
+            self.route = planned.targets.route or self.route
+        if self.checks_repeats and not self.lost:
             self._check_repeat(world)
+        return planned
+
+    def _plan_in_vain(self) -> Plan:
+        """A look uses up what it reads here, whereas real results can be read again."""
+        unread = self._routed.copy(), self._unvalidated.copy()
+        lanes = self.stable_lane.copy(), self.canary_lane.copy()
+        planned = plan(self.spec, self.status, self._observe(), self.now)
+        self._routed, self._unvalidated = unread
+        self.stable_lane, self.canary_lane = lanes
         return planned
 
     def _check_repeat(self, world: World) -> None:

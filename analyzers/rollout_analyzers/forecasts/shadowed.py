@@ -51,6 +51,10 @@ class Shadowed:
         waiting = (pairs - self._replay) / (self.outlook.rate * self.shadow.sample_rate)
         return max(working, waiting)
 
+    def seconds_to_pass(self) -> float:
+        """Without the rest of a replay, which `maxDuration` only cuts short."""
+        return self.seconds(self._fewest(TYPICAL))
+
     def tokens(self, pairs: float) -> float | None:
         each = self.outlook.baseline.get(Metric.TOKEN_USAGE)
         runs = 2 if self.shadow.has_control else 1

@@ -4384,8 +4384,35 @@ spec:
                     x-kubernetes-validations:
                     - message: 'must be a DNS label: at most 63 lower-case letters, digits and inner hyphens, no dots'
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  core:
+                    description: The core NATS queue group that the agent is in today. Delivery stays at most once.
+                    properties:
+                      queue:
+                        description: The queue group's name.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a queue's name, without spaces, * or >
+                          rule: self.matches(r'^[^\x00-\x20\x7f*>]+$')
+                      subject:
+                        description: What it subscribes to. It may have wildcards.
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a NATS subject without spaces, such as tasks.support.* or tasks.support.>
+                          rule: self.matches(r'^(([^\x00-\x20\x7f.*>]+|\*)\.)*([^\x00-\x20\x7f.*>]+|\*|>)$')
+                    required:
+                    - subject
+                    - queue
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .subject
+                      message: 'would match the subjects of NATS itself, inboxes or agentrollout''s: its first token must not be a wildcard or agentrollout, or start with $ or _'
+                      rule: '!self.subject.matches(''^([$_*>]|agentrollout([.]|$))'')'
                   idFrom:
-                    description: 'Where a task''s id is. Default, and for a task that lacks it: its stream and sequence.'
+                    description: 'Where a task''s id is. Default, and for a task that lacks it: its stream and sequence,
+
+                      or on core NATS a random id.'
                     properties:
                       header:
                         description: A header.
@@ -4445,13 +4472,15 @@ spec:
                     x-kubernetes-validations:
                     - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
                       rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
-                required:
-                - jetstream
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .connection
                   message: 'cannot change, because the lanes live on that server: delete the rollout, which drains them, and create it again'
                   rule: self.connection == oldSelf.connection
+                - message: name either jetstream or core
+                  rule: has(self.jetstream) != has(self.core)
+                - message: 'cannot change between jetstream and core, because the running pods take tasks in one way only: release or delete the rollout, and create it again'
+                  rule: has(self.core) == has(oldSelf.core)
                 - fieldPath: .timeout
                   message: must be at least 1s
                   rule: duration(self.timeout) >= duration('1s')

@@ -2,7 +2,7 @@
 
 from rollout_api.status import Candidate, Status
 from rollout_operator.planning import blaming, measuring
-from rollout_operator.planning.judging import judge, step_weight
+from rollout_operator.planning.judging import CHECK_FAILED, judge, step_weight
 from rollout_operator.planning.pods import pod_failure, watch_pods
 from rollout_operator.planning.silence import silence
 from rollout_operator.planning.stable import is_broken, stable_fault
@@ -33,7 +33,8 @@ def try_candidate(context: Context, status: Status) -> Step:
     step = _replace_broken_stable(context, status) if is_the_fix else judge(context, status, idle)
     if not step.note:
         return step
-    return Step(_serve(context, step.status, is_idle=idle is not None), step.note)
+    is_idle = idle is not None or step.note.reason == CHECK_FAILED
+    return Step(_serve(context, step.status, is_idle=is_idle), step.note)
 
 
 def can_serve(context: Context, candidate: Candidate) -> bool:

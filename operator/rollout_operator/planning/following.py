@@ -1,15 +1,28 @@
 """Which revision is tried, given the one that the template is now."""
 
-from rollout_api.status import Stable, Status
+from rollout_api.status import Fault, Stable, Status
 from rollout_operator.planning.steps import Context, begin_attempt, rejection, supersede
 from rollout_operator.revisions import digest
 
 
 def adopt_first_revision(context: Context, status: Status) -> Status:
     world = context.world
-    if status.stable or not world.wanted or not world.origin:
+    if status.stable or not world.wanted or not world.origin or lack_of_approval(context):
         return status
     return status.but(stable=Stable(revision=world.wanted, skip_analysis=_skip_value(context)))
+
+
+def lack_of_approval(context: Context) -> Fault | None:
+    """Why the template's revision may not be the first. With no stable, nothing could judge it."""
+    approved, wanted = context.spec.approved_revision, context.world.wanted
+    if approved in (None, wanted):
+        return None
+    message = (
+        f"There is no stable yet, and the template is revision {wanted}, but approvedRevision is "
+        f"{approved}. Nothing is started. Apply the template and ConfigMaps of {approved} first, "
+        f'or accept this one with no analysis: set approvedRevision to "{wanted}".'
+    )
+    return Fault(reason="NotApproved", message=message)
 
 
 def follow_template(context: Context, status: Status) -> Status:

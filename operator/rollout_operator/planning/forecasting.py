@@ -161,13 +161,17 @@ def _forecast(
             cleared=candidate.shadow.cleared if candidate.shadow else (),
         )
     )
-    if outlook and spec.shadow and is_shadowing(candidate):
-        outlook = Shadowed(spec.shadow, outlook).canary()
-    arrival = outlook.verdict() if outlook else Arrival(math.inf, math.inf)
     basis = f"about {format_rate(rate.a_second)} tasks, and {source}"
+    warnings = []
+    if outlook and spec.shadow and is_shadowing(candidate):
+        shadowed = Shadowed(spec.shadow, outlook)
+        warnings.append(_shadow_warning(shadowed, rate, basis))
+        outlook = shadowed.canary()
+    arrival = outlook.verdict() if outlook else Arrival(math.inf, math.inf)
     was_late = bool(old and old.warning and old.made_for == made_for)
-    is_late = outlook and _is_late(outlook, arrival, rate, was_late=was_late)
-    warning = _warning(outlook, arrival, basis) if outlook and is_late else None
+    if outlook and _is_late(outlook, arrival, rate, was_late=was_late):
+        warnings.append(_warning(outlook, arrival, basis))
+    warning = " ".join(filter(None, warnings)) or None
     in_sight = math.isfinite(arrival.seconds)
     return Forecast(
         verdict_at_seconds=round(arrival.seconds) if in_sight else None,
@@ -192,6 +196,27 @@ def _is_late(outlook: Outlook, arrival: Arrival, rate: _Rate, *, was_late: bool)
     if was_late:
         return arrival.seconds > max(served + left / 2, outlook.canary.min_duration.total_seconds())
     return arrival.seconds > served + left * rate.doubt
+
+
+def _shadow_warning(shadowed: Shadowed, rate: _Rate, basis: str) -> str | None:
+    longest, seconds = shadowed.shadow.max_duration, shadowed.seconds_to_pass()
+    if seconds <= longest.total_seconds() * rate.doubt:
+        return None
+    expected, changes = "The shadow has no verdict in sight", "raise shadow.replay"
+    if math.isfinite(seconds):
+        expected = f"The shadow needs about {format_span(seconds)}"
+    if _with_endless_tasks(shadowed).seconds_to_pass() > longest.total_seconds():
+        changes = "raise shadow.concurrency"
+    if enough := as_deadline(seconds * rate.doubt):
+        changes += f", or set shadow.maxDuration to {enough}"
+    return (
+        f"{expected}, and shadow.maxDuration is {format_duration(longest)}, when it will be held "
+        f"for a person. That rests on {basis}. To change it, {changes}."
+    )
+
+
+def _with_endless_tasks(shadowed: Shadowed) -> Shadowed:
+    return replace(shadowed, outlook=replace(shadowed.outlook, rate=math.inf))
 
 
 def _warning(outlook: Outlook, arrival: Arrival, basis: str) -> str:

@@ -22,6 +22,7 @@ from rollout_operator.planning.steps import Context, Note, Step, decide_promotio
 from rollout_operator.planning.warming import settling_seconds
 
 THRESHOLD_EXTENSION = timedelta(hours=1)
+CHECK_FAILED = "CheckFailed"
 
 
 def step_weight(context: Context, candidate: Candidate) -> int:
@@ -36,9 +37,7 @@ def judge(context: Context, status: Status, idle: Note | None) -> Step:
     candidate = _note_advisories(candidate, verdict)
     status = _with_report(context, status.but(candidate=candidate), verdict)
     if _is_condemned(context, candidate, verdict):
-        failed = next(check for check in verdict.checks if check.fails_verdict)
-        reason = failed.metric[0].upper() + failed.metric[1:]
-        return Step(roll_back(context, status, reason, verdict.summary))
+        return _fail(context, status, verdict, idle)
     if blocked := idle or _reason_not_to_decide(context, candidate, verdict):
         return Step(status, blocked)
     if _has_passed(context, candidate, verdict) and is_covered(candidate.evidence):
@@ -101,7 +100,13 @@ def _is_due(context: Context, candidate: Candidate, verdict: Verdict) -> bool:
 
 
 def _has_passed(context: Context, candidate: Candidate, verdict: Verdict) -> bool:
-    return verdict.decision == "Promote" and _is_due(context, candidate, verdict)
+    is_due = _is_due(context, candidate, verdict)
+    return verdict.decision == "Promote" and is_due and _has_fresh_tasks(candidate, verdict)
+
+
+def _has_fresh_tasks(candidate: Candidate, verdict: Verdict) -> bool:
+    """A promotion is a step too: the tasks that earned the last one cannot earn it alone."""
+    return verdict.canary_tasks > candidate.step_began_tasks
 
 
 def _is_out_of_time(context: Context, candidate: Candidate) -> bool:
@@ -118,6 +123,22 @@ def _is_condemned(context: Context, candidate: Candidate, verdict: Verdict) -> b
     if is_catching_up(context, evidence):
         return fails_outright(analysis, pooled(evidence.stages), evidence.routed)
     return analysis.method == "Sequential" or _is_due(context, candidate, verdict)
+
+
+def _fail(context: Context, status: Status, verdict: Verdict, idle: Note | None) -> Step:
+    assert status.candidate
+    if context.spec.canary.on_failure == "Rollback":
+        failed = next(check for check in verdict.checks if check.fails_verdict)
+        reason = failed.metric[0].upper() + failed.metric[1:]
+        return Step(roll_back(context, status, reason, verdict.summary))
+    # With no share the evidence stands still, so the hold lasts until the limits change.
+    message = (
+        f"The canary failed, and gets no tasks: {verdict.summary}. If the check is wrong, change "
+        "its limits and the canary goes on. To decide now, run this, or the same with promote: "
+        f"{context.command('abort', status.candidate)}"
+    )
+    failure = Note.holding(Fault(reason=CHECK_FAILED, message=message))
+    return Step(status, idle if idle and idle.held else failure)
 
 
 def _reason_not_to_decide(context: Context, candidate: Candidate, verdict: Verdict) -> Note | None:
@@ -151,6 +172,8 @@ def _inconclusive(context: Context, status: Status, verdict: Verdict) -> Step:
     why = f"no verdict after {format_duration(canary.max_duration)}: {verdict.summary}"
     if verdict.canary_tasks < canary.min_tasks:
         why += f"; minTasks is {canary.min_tasks}"
+    elif verdict.decision == "Promote" and not _has_fresh_tasks(candidate, verdict):
+        why += "; no task has been counted at its present weight"
     # Results that stable lacks too are a fault of the data source, which decides nothing.
     policy = canary.on_inconclusive if coverage(candidate.evidence)[0] >= MIN_COVERAGE else "Hold"
     if policy == "Rollback" or (policy == "PromoteIfNoHarm" and verdict.harm_suspected):
@@ -213,6 +236,9 @@ def _progress(context: Context, status: Status, verdict: Verdict) -> Note:
     if not status.candidate.evidence.stages:
         message = "Warming up: results count once the tasks from before the canary have finished."
         return Note("Analyzing", "Warming up", message)
+    if verdict.decision == "Promote" and not _has_fresh_tasks(status.candidate, verdict):
+        message = f"So far: {verdict.summary}. Waiting for a task at the present weight."
+        return Note("Analyzing", "Waiting for tasks", message)
     to_go = f" About {status.analysis.time_to_go} to go." if status.analysis.time_to_go else ""
     passed = sum(check.state == "Passed" for check in verdict.checks)
     judged = sum(check.state != "NotReported" for check in verdict.checks)

@@ -10,7 +10,11 @@ from rollout_api.status import Status
 from rollout_operator.planning.canary import try_candidate
 from rollout_operator.planning.comparing import whole_report
 from rollout_operator.planning.events import Event, events_between
-from rollout_operator.planning.following import adopt_first_revision, follow_template
+from rollout_operator.planning.following import (
+    adopt_first_revision,
+    follow_template,
+    lack_of_approval,
+)
 from rollout_operator.planning.forecasting import forewarn
 from rollout_operator.planning.paths import choose_path
 from rollout_operator.planning.presenting import present
@@ -75,7 +79,8 @@ def _phase(status: Status) -> Callable[[Context, Status], Step]:
 
 def _rest(context: Context, status: Status) -> Step:
     world = context.world
-    if fault := world.template_fault or (None if status.stable else world.source_fault):
+    cannot_start = None if status.stable else world.source_fault or lack_of_approval(context)
+    if fault := world.template_fault or cannot_start:
         return Step(status, Note.holding(fault))
     assert status.stable
     if rejected := rejection(status, context.world.wanted):

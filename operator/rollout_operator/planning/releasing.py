@@ -13,6 +13,20 @@ def call_off_release(context: Context, status: Status) -> Status:
     return status.but(release=None) if is_withdrawn else status
 
 
+def leftover(context: Context, status: Status) -> Note | None:
+    """The Deployment of a release that was called off. It is the user's, so it is not deleted."""
+    released, owner = context.world.released, context.world.owner
+    is_anothers = released.refusal and released.refusal.reason == "NameTaken"
+    if status.release or released.revision is None or is_anothers:
+        return None
+    message = (
+        f"Deployment {owner.released_name} is left from a release that was called off. Any task "
+        "that it takes bypasses stable and the canary. Run: kubectl delete deployment -n "
+        f"{owner.names.namespace} {owner.released_name}"
+    )
+    return Note("ReleaseCalledOff", "", message)
+
+
 def hand_back(context: Context, status: Status) -> Step:
     world, release = context.world, status.release
     assert release
