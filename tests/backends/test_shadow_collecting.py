@@ -138,6 +138,22 @@ async def test_a_result_that_an_outage_may_have_lost_is_no_failure(rig, outage):
         assert progress.tally.pairs == 1
 
 
+async def test_an_outage_that_no_collector_saw_fails_nothing(rig, monkeypatch):
+    monkeypatch.setattr(collecting, "RESTART", timedelta(0))
+    async with shadow_rig(rig, method="Threshold", **IMPATIENT) as feed:
+        await feed.report("stable", "earlier")
+        await feed.collect()
+        await feed.copy("lost")
+        await feed.report("stable", "lost")
+        await feed.take(ack=True)
+        await feed.collect()
+        overdue_at = datetime.now(UTC) + feed.run.patience
+        await eventually(lambda: datetime.now(UTC) > overdue_at)
+        feed.restart()
+        progress = await feed.until(lambda found: not found.waiting)
+        assert progress.irregularities == Irregularities(undelivered=1)
+
+
 @on_oldest_and_newest
 async def test_a_restart_of_nats_goes_on_with_the_run_and_fails_nothing(own_server, own_rig):
     async with shadow_rig(own_rig, method="Threshold", **IMPATIENT) as feed:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from rollout_api.keys import Track
 from rollout_backends.buckets import Version
@@ -26,6 +26,9 @@ WORK_SECONDS = 2.0
 FULL_AT_TASKS = 10_000
 """Live copies that wait. A replay has its own room."""
 
+RESTART = timedelta(seconds=10)
+"""A gap between two collectors that is too short to hide an outage."""
+
 
 class Collector:
     """Only a cache: a new one goes on from the checkpoint, and comes to the same result."""
@@ -38,6 +41,7 @@ class Collector:
         self._version = Version()
         self._ledger: Ledger | None = None
         self._has_failed = False
+        self._is_new = True
         self._reconnects = jetstream.client.stats["reconnects"]
 
     async def collect(self, run: Run, store: ResultStore, *, is_running: bool) -> Progress:
@@ -79,6 +83,9 @@ class Collector:
         elif stored.history != history.description:
             last_copy = mirror.last if mirror and mirror.description == stored.mirror else 0
             stored, self._ledger = opening.with_new_history(stored, history, last_copy), None
+        if self._is_new:
+            self._is_new = False
+            self._has_failed |= _may_have_missed_an_outage(run, stored)
         has_mirror = mirror is not None and mirror.description == stored.mirror
         if self._ledger and self._ledger.custom != run.custom:
             self._ledger = (
@@ -132,6 +139,12 @@ class Collector:
         value = checkpoint.model_dump_json().encode()
         self._version = await self._entry.replace(self._version, value, run.origin.replicas)
         return checkpoint
+
+
+def _may_have_missed_an_outage(run: Run, stored: Checkpoint) -> bool:
+    """While nobody looked, NATS or the store may have been down for much of a copy's patience."""
+    sightings = [each.time for track in stored.deliveries.values() for each in track.sightings]
+    return bool(sightings) and datetime.now(UTC) - max(sightings) > max(run.patience / 2, RESTART)
 
 
 def _is_full(run: Run, ledger: Ledger, look: Look, live: int) -> bool:
