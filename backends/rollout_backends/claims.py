@@ -30,7 +30,8 @@ _TRIES = 5
 
 @dataclass(frozen=True)
 class Source:
-    """Sources of one group share tasks wherever their subjects overlap."""
+    """Sources of one group share tasks wherever their subjects overlap. The group's words make
+    its key in the bucket: do not change them."""
 
     group: str
     subject: str = ">"
@@ -50,8 +51,9 @@ class Source:
         return cls(f"Queue {queue}", subject)
 
     @classmethod
-    def _consumer(cls, stream: str, consumer: str) -> Self:
-        return cls(f"Consumer {consumer} on stream {stream}")
+    def _at(cls, where: str, name: str, *, is_core: bool) -> Self:
+        # NATS makes one group of all the subscriptions that match and have one queue's name.
+        return cls(f"Queue {name}", where) if is_core else cls(f"Consumer {name} on stream {where}")
 
     def __str__(self) -> str:
         return self.group if self.subject == ">" else f"{self.group} on subject {self.subject}"

@@ -33,7 +33,9 @@ class DomainClient(Client):
     async def subscribe(self, subject: str, *args: Any, **options: Any) -> Subscription:
         # A server inside the domain takes the prefix off before it looks for subscribers.
         if subject.startswith(_API) and self._domain not in (None, self._server_info.get("domain")):
-            subject = self._prefix + subject.removeprefix(_API)
+            # With a wildcard: the hub takes interest in a literal subject of its own API for a
+            # permissions violation, and drops the leaf node's link for all of its clients.
+            subject = f"*.{self._domain}.API.{subject.removeprefix(_API)}"
             if hear := options.get("cb"):
 
                 async def without_prefix(message: Msg) -> None:
