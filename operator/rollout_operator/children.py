@@ -11,7 +11,7 @@ from rollout_api.keys import ISOLATED_TRACKS, Track
 from rollout_api.shadow_report import REPORT_KEY, report_name
 from rollout_api.spec import IdSource, Spec
 from rollout_backends.names import Names
-from rollout_backends.origin import Origin
+from rollout_backends.routes import Route
 from rollout_operator.isolating import isolated_template
 from rollout_operator.overriding import overridden
 from rollout_operator.revisions import MAX_BYTES, Document, Revision, containers
@@ -151,7 +151,7 @@ def takes_pushed_tasks(track_deployment: Document) -> bool:
 
 
 def released(
-    owner: Owner, spec: Spec, revision: Revision, *, is_current: bool, origin: Origin | None = None
+    owner: Owner, spec: Spec, revision: Revision, *, is_current: bool, route: Route | None = None
 ) -> list[Document]:
     """The ConfigMaps that it needs, then a plain Deployment on the user's consumer.
 
@@ -162,8 +162,8 @@ def released(
         copy.deepcopy(revision.template) if is_current else revision.template_on_snapshots(name)
     )
     changed = {
-        contract.ENV_SUBJECT: origin.deliver_subject if origin else None,
-        contract.ENV_QUEUE: origin.deliver_group if origin else None,
+        contract.ENV_SUBJECT: route.deliver_subject if route else None,
+        contract.ENV_QUEUE: route.deliver_group if route else None,
         contract.ENV_ID_HEADER: id_from.header,
         contract.ENV_ID_POINTER: id_from.json_pointer,
         contract.ENV_STICKY_HEADER: spec.tasks.sticky_header,

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
-from agentrollout.subscribing import leave
+from agentrollout.pulling import leave
 from rollout_api.keys import ISOLATED_TRACKS, Track
 from rollout_backends.core import CoreLanes
 from rollout_backends.errors import BackendError

@@ -37,12 +37,26 @@ async def let_settle(active_at: Callable[[], float | None]) -> None:
         await asyncio.sleep(_QUIET_SECONDS / 10)
 
 
-async def unsubscribe(client: Client, subscription: Subscription | None) -> None:
-    """Its callback first gets all that was sent."""
+async def round_trip(client: Client) -> None:
+    """Twice, because nats-py sends a ping ahead of the commands that wait in its buffer."""
+    with contextlib.suppress(NatsError, TimeoutError):
+        for _ in range(2):
+            await client.flush(int(_CHECK_SECONDS))
+
+
+async def leave(client: Client, subscription: Subscription | None) -> None:
+    """Unsubscribe, and handle all that the server had sent by then.
+
+    `drain` alone is not enough: its ping overtakes its own UNSUB, and it then drops what the
+    server sent between the two.
+    """
+    if subscription and client.is_connected:
+        with contextlib.suppress(NatsError):
+            await client._send_unsubscribe(subscription._id)
+        await round_trip(client)
     if subscription:
         with contextlib.suppress(NatsError, TimeoutError):
             async with asyncio.timeout(_CHECK_SECONDS):
-                # Only a round trip proves that nothing more is on its way.
                 if client.is_connected:
                     await subscription.drain()  # type: ignore[no-untyped-call]
                 else:
@@ -54,8 +68,12 @@ class PullError(Exception):
 
 
 class Puller:
-    def __init__(self, client: Client, stream: str, consumer: str) -> None:
+    def __init__(
+        self, client: Client, stream: str, consumer: str, check_seconds: float = _CHECK_SECONDS
+    ) -> None:
+        """Whoever calls `interrupt` on a reconnect has no need for a short `check_seconds`."""
         self._client = client
+        self._check_seconds = check_seconds
         self._request_subject = pull_subject(stream, consumer)
         self._subscription: Subscription | None = None
         self._inbox = ""
@@ -85,7 +103,8 @@ class Puller:
             if not self._request_is_open():
                 await self._request(limit, expires)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(_CHECK_SECONDS, self._lost_at - time.monotonic())):
+                left = self._lost_at - time.monotonic()
+                async with asyncio.timeout(min(self._check_seconds, left)):
                     await self._changed.wait()
         self._changed.clear()
         received, self._received = self._received, []
@@ -108,7 +127,7 @@ class Puller:
 
     async def _unsubscribe(self) -> None:
         subscription, self._subscription = self._subscription, None
-        await unsubscribe(self._client, subscription)
+        await leave(self._client, subscription)
 
     def _request_is_open(self) -> bool:
         is_current = self._is_same_connection() and time.monotonic() < self._lost_at

@@ -13,7 +13,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
-from agentrollout.pulling import let_settle, unsubscribe
+from agentrollout.pulling import leave, let_settle
 
 _CONTROL = "100"  # the status of a heartbeat, and of a request for flow control
 _STALLED = "Nats-Consumer-Stalled"
@@ -58,7 +58,7 @@ class Receiver:
         self._active_at = time.monotonic()  # Each ack that was just sent brings another task.
         await let_settle(lambda: self._active_at if self._subscription else None)
         subscription, self._subscription = self._subscription, None
-        await unsubscribe(self._client, subscription)
+        await leave(self._client, subscription)
         await self._resume()  # Or the rest of the group would wait for a heartbeat.
         received, self._received = self._received, []
         return received

@@ -10,11 +10,9 @@ from typing import NamedTuple
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.errors import Error as NatsError
 
-from agentrollout.pulling import unsubscribe
+from agentrollout.pulling import leave, round_trip
 
-_FLUSH_SECONDS = 2
 _HEADER_FRAME_BYTES = 12
 
 
@@ -67,7 +65,7 @@ class Subscriber:
 
     async def join(self) -> None:
         self._subscription = await self._client.subscribe(self._subject, self._queue, self._receive)
-        await _round_trip(self._client)
+        await round_trip(self._client)
 
     async def take(self, limit: int, expires: float) -> list[Msg]:
         """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
@@ -101,23 +99,3 @@ class Subscriber:
             )
         )
         self._changed.set()
-
-
-async def leave(client: Client, subscription: Subscription) -> None:
-    """Unsubscribe, and handle all that the server had sent by then.
-
-    `drain` alone is not enough: its ping overtakes its own UNSUB, and it then drops what the
-    server sent between the two.
-    """
-    if client.is_connected:
-        with contextlib.suppress(NatsError):
-            await client._send_unsubscribe(subscription._id)
-        await _round_trip(client)
-    await unsubscribe(client, subscription)
-
-
-async def _round_trip(client: Client) -> None:
-    """Twice, because nats-py sends a ping ahead of the commands that wait in its buffer."""
-    with contextlib.suppress(NatsError, TimeoutError):
-        for _ in range(2):
-            await client.flush(_FLUSH_SECONDS)

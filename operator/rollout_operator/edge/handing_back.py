@@ -54,7 +54,7 @@ async def hand_back(this: Pass, archive: Archive, world: World, targets: Targets
     # Not in the pass that accepts the request, which has not yet looked for the name.
     if not targets.hand_back or not this.status.release or world.released.revision is not None:
         return
-    if not world.origin:
+    if not targets.route:
         return  # It is never changed, so it waits until the consumer's kind is known.
     assert this.status.stable
     if not (revision := await archive.load(this.status.stable.revision)):
@@ -63,7 +63,7 @@ async def hand_back(this: Pass, archive: Archive, world: World, targets: Targets
         return
     is_current = world.wanted == revision.id
     *config_maps, deployment = children.released(
-        this.owner, this.spec, revision, is_current=is_current, origin=world.origin
+        this.owner, this.spec, revision, is_current=is_current, route=targets.route
     )
     try:
         for config_map in config_maps:
