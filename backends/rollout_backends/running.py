@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, Protocol
 
 from aiohttp import web
-from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from rollout_api.connections import ConfigurationError
 
@@ -31,13 +31,22 @@ def stop_on_signals(stop: asyncio.Event) -> None:
 
 
 @contextlib.asynccontextmanager
-async def listening(address: Address | None, health: Health) -> AsyncIterator[None]:
+async def listening(
+    address: Address | None, health: Health, more_metrics: Callable[[], str] = str
+) -> AsyncIterator[None]:
     """On the program's own event loop, so that a blocked loop fails the probes too."""
     if address is None:
         yield
         return
+
+    async def metrics(_: web.Request) -> web.Response:
+        body = generate_latest() + more_metrics().encode()
+        response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        response.enable_compression()
+        return response
+
     application = web.Application()
-    application.router.add_get("/metrics", make_aiohttp_handler())
+    application.router.add_get("/metrics", metrics)
     application.router.add_get("/healthz", _probe(health.why_stuck))
     application.router.add_get("/readyz", _probe(health.why_unready))
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)

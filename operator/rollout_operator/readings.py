@@ -10,6 +10,7 @@ from rollout_operator.planning.validating import past_guard
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
 
+LAST_PASS = "last_pass_timestamp_seconds"
 MEANINGS = {
     "info": "1, with stable's `revision` and the `candidate`'s",
     "phase": "1 for the present `phase`, 0 for the others",
@@ -17,7 +18,7 @@ MEANINGS = {
     "progressing": "1 during an attempt, with the `reason` for where it stands",
     "rolled_back": "1 while the spec's revision is one that was rolled back, with the `reason`",
     "past_guard": "1 for each `metric` on which stable is shown to be past its guard, or else 0",
-    "last_pass_timestamp_seconds": "When the operator last looked at the rollout and decided",
+    LAST_PASS: "When the operator last looked at the rollout and decided",
     "last_conclusion_timestamp_seconds": "When an attempt last ended with this `result`",
     "ready_pods": "Ready pods, by `track`",
     "sticky": "1 if tasks are routed by a sticky key",
@@ -52,7 +53,7 @@ class Reading(NamedTuple):
 
 def read(sighting: Sighting, now: float) -> Iterator[Reading]:
     status, world = sighting.status, sighting.world
-    yield Reading("last_pass_timestamp_seconds", now)
+    yield Reading(LAST_PASS, now)
     yield from _standing(status, world.wanted)
     yield from _settings(sighting)
     regressed = past_guard(sighting.spec, status)

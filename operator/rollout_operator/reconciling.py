@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 
 from kubernetes.aio.client import ApiClient
 
@@ -23,8 +25,10 @@ from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
 from rollout_operator.edge.looking import to_milliseconds
 from rollout_operator.edge.observing import observe
 from rollout_operator.edge.passes import Memory, Pass
+from rollout_operator.edge.resting import Rest, mark_lanes
+from rollout_operator.metrics import PASS_DURATION, PASSES
 from rollout_operator.planning.lifecycle import plan
-from rollout_operator.revisions import Document
+from rollout_operator.revisions import Document, config_maps_used
 from rollout_operator.slots import Slots
 from rollout_operator.witnessing import Sighting, Witness
 
@@ -50,6 +54,8 @@ class Reconciler:
         self._witnesses = witnesses
         self._slots = Slots(max_concurrent)
         self._memories: dict[str, dict[Names, Memory]] = {}
+        self._rests: dict[Names, Rest] = {}
+        self._with_share: set[Names] = set()
 
     async def start(self, namespaces: Sequence[str]) -> None:
         """Learn which rollouts are under way, before any other can start. No namespace is all."""
@@ -57,14 +63,55 @@ class Reconciler:
         for namespace in scopes:
             for rollout in await Kube(self._api, namespace).everything(ROLLOUTS):
                 names = Names(rollout["metadata"]["namespace"], rollout["metadata"]["name"])
-                self._slots.note(names, Status.model_validate(rollout.get("status") or {}))
+                status = Status.model_validate(rollout.get("status") or {})
+                self._slots.note(names, status)
+                if status.weight:
+                    self._with_share.add(names)
+                # An edit to a ConfigMap must not wait for its rollout's first pass.
+                spec = rollout["spec"]
+                used = config_maps_used(spec["template"], spec.get("liveConfigMaps", ()))
+                self._memory(names, rollout).config_maps = frozenset(used)
+
+    @property
+    def with_share(self) -> Collection[Names]:
+        """Those that have a lease to renew, or a share to end."""
+        return self._with_share
+
+    def note_version(self, names: Names, version: str) -> None:
+        """A status that someone else wrote is put right by the next timer."""
+        if (rest := self._rests.get(names)) and rest.version != version:
+            del self._rests[names]
 
     def users_of(self, namespace: str, config_map: str) -> list[Names]:
         memories = self._memories.get(namespace, {})
         return [names for names, memory in memories.items() if config_map in memory.config_maps]
 
-    async def reconcile(self, names: Names, wake: Callable[[], None]) -> timedelta | None:
+    async def reconcile(
+        self, names: Names, wake: Callable[[], None], is_woken: bool
+    ) -> timedelta | None:
         """Returns when to look again, or None if the rollout is gone."""
+        if not is_woken and (rest := self._rests.get(names)):
+            broker = self._brokers.get(rest.tasks.connection)
+            if await rest.goes_on(broker, datetime.now(UTC)):
+                PASSES.labels("glanced").inc()
+                for witness in self._witnesses:
+                    witness.confirm(names)
+                return rest.glance_every
+        self._rests.pop(names, None)
+        began, result = time.monotonic(), "failed"
+        try:
+            delay = await self._pass_over(names, wake)
+        except KubeError as error:
+            result = "conflict" if error.status == HTTPStatus.CONFLICT else "failed"
+            raise
+        else:
+            result = "done"
+            return delay
+        finally:
+            PASSES.labels(result).inc()
+            PASS_DURATION.observe(time.monotonic() - began)
+
+    async def _pass_over(self, names: Names, wake: Callable[[], None]) -> timedelta | None:
         kube = Kube(self._api, names.namespace)
         rollout = await kube.get(ROLLOUTS, names.rollout)
         if rollout and (rollout.get("status") or {}).get("release", {}).get("done"):
@@ -78,12 +125,15 @@ class Reconciler:
 
         this = self._begin(kube, names, rollout, wake)
         now = to_milliseconds(datetime.now(UTC))
+        mark = await mark_lanes(this)
         archive = await Archive.open(this)
         observation = await observe(this, archive, now)
         # With no await between asking for a slot and taking it, two passes cannot get the same one.
         world = dataclasses.replace(observation.world, has_slot=this.has_slot())
         planned = plan(this.spec, this.status, world, now)
         self._slots.note(names, planned.status)
+        if planned.status.weight:
+            self._with_share.add(names)
 
         if planned.status != this.status:
             if planned.report:
@@ -102,11 +152,16 @@ class Reconciler:
         finally:
             for event in planned.events:
                 await record(this, event, now)
+        if not planned.status.weight:
+            self._with_share.discard(names)
+        if rest := Rest.after(this, mark, world, planned, now):
+            self._rests[names] = rest
         return planned.targets.look_again_in - (datetime.now(UTC) - now)
 
     async def _forget(self, names: Names) -> None:
         """Close the route of a rollout that went without its finalizer: nobody reads its lanes."""
         self._slots.forget(names)
+        self._with_share.discard(names)
         for witness in self._witnesses:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
@@ -122,11 +177,15 @@ class Reconciler:
             await memory.claimant.give_up(broker.jetstream, names)
         self._memories.get(names.namespace, {}).pop(names, None)
 
-    def _begin(self, kube: Kube, names: Names, rollout: Document, wake: Callable[[], None]) -> Pass:
+    def _memory(self, names: Names, rollout: Document) -> Memory:
         uid, memories = rollout["metadata"]["uid"], self._memories.setdefault(names.namespace, {})
-        spec = Spec.model_validate(rollout["spec"])
         if names not in memories or memories[names].uid != uid:
-            memories[names] = Memory(uid, spec.tasks.connection)
+            connection = rollout["spec"]["tasks"].get("connection", "default")
+            memories[names] = Memory(uid, connection)
+        return memories[names]
+
+    def _begin(self, kube: Kube, names: Names, rollout: Document, wake: Callable[[], None]) -> Pass:
+        uid, spec = rollout["metadata"]["uid"], Spec.model_validate(rollout["spec"])
         return Pass(
             rollout=rollout,
             owner=Owner(names, uid, self._connections.domain_of(spec.tasks.connection)),
@@ -139,7 +198,7 @@ class Reconciler:
             lease=self._lease,
             wake=wake,
             has_slot=lambda: self._slots.has_room_for(names),
-            memory=memories[names],
+            memory=self._memory(names, rollout),
         )
 
 

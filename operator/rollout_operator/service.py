@@ -65,7 +65,8 @@ class _Operator:
         self._queue: WorkQueue | None = None
         self._stores = Stores(connections)  # Slow to load, so before a standby is ready.
         self._notifier = Notifier(connections)
-        self._witnesses: list[Witness] = [RolloutMetrics(), self._notifier]
+        self._metrics = RolloutMetrics()
+        self._witnesses: list[Witness] = [self._metrics, self._notifier]
         self._election = None
         if settings.election_namespace:
             # A Lease in a pod's name is from its last run. But a host may run two operators.
@@ -82,7 +83,10 @@ class _Operator:
 
     async def serve(self) -> None:
         stop_on_signals(self._stop)
-        async with listening(self._settings.listen, self), contextlib.AsyncExitStack() as stack:
+        async with (
+            listening(self._settings.listen, self, self._metrics.exposition),
+            contextlib.AsyncExitStack() as stack,
+        ):
             stack.push_async_callback(self._notifier.close)
             if not await run_until(self._stop, self._wait_for_crd()):
                 return
@@ -119,18 +123,24 @@ class _Operator:
             if not await run_until(self._stop, self._start(reconciler)):
                 return
 
-            async def reconcile(names: Names, wake: Callable[[], None]) -> timedelta | None:
+            async def reconcile(
+                names: Names, wake: Callable[[], None], is_woken: bool
+            ) -> timedelta | None:
                 # A process that was frozen wakes all its timers at once, the Lease's among them.
                 if self._election and not self._election.is_leading:
+                    wake()
                     return timedelta(seconds=1)
-                return await reconciler.reconcile(names, wake)
+                return await reconciler.reconcile(names, wake, is_woken)
 
-            queue = self._queue = WorkQueue(reconcile)
+            queue = self._queue = WorkQueue(reconcile, reconciler.with_share.__contains__)
             stack.callback(self._forget, queue)
+            stack.push_async_callback(queue.close)
+            for names in reconciler.with_share:
+                queue.wake(names)  # Their leases are running out.
             watches = await stack.enter_async_context(
                 watching(reconciler, queue, settings.namespaces)
             )
-            stack.push_async_callback(queue.close)
+            stack.push_async_callback(queue.close)  # First: the watches are slow to end.
             stop_on_signals(self._stop)  # Kopf has taken them.
             stopped = asyncio.create_task(self._stop.wait())
             stack.callback(stopped.cancel)

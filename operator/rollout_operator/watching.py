@@ -1,32 +1,44 @@
-"""Kopf logs in and watches. Its handlers only wake the work queue."""
+"""Kopf watches the rollouts, and we their children. Both only wake the work queue."""
 
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Sequence
 from typing import Any
 
 import kopf
+from kubernetes.aio.client import ApiClient
 
 from rollout_api import keys
 from rollout_backends.names import Names
-from rollout_operator.edge.kube import TIMEOUT_SECONDS, load_configuration
+from rollout_operator.child_watches import keep_watching
+from rollout_operator.edge.kube import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    PODS,
+    TIMEOUT_SECONDS,
+    WATCH_SECONDS,
+    Kube,
+    load_configuration,
+)
 from rollout_operator.reconciling import Reconciler
+from rollout_operator.revisions import Document
 from rollout_operator.work_queue import WorkQueue
-
-_WATCH_SECONDS = 300
 
 
 @contextlib.asynccontextmanager
 async def watching(
     reconciler: Reconciler, queue: WorkQueue, namespaces: Sequence[str]
 ) -> AsyncIterator[Collection[asyncio.Task[Any]]]:
-    """Yields Kopf's tasks, none of which ends by itself unless the watching has failed.
+    """Yields the tasks, none of which ends by itself unless the watching has failed.
 
     Not `kopf.operator`, which lingers at its end and then cancels tasks that are not its own.
     """
+    configuration = await load_configuration()
+    configuration.connection_pool_maxsize = 0  # No limit: each watch holds a connection.
+    api = ApiClient(configuration)
     stopped = asyncio.Event()  # Unless it is set, Kopf kills the process a while after its end.
-    tasks = await kopf.spawn_tasks(
+    of_kopf = await kopf.spawn_tasks(
         registry=_handlers(reconciler, queue),
         settings=_settings(),
         clusterwide=not namespaces,
@@ -34,6 +46,9 @@ async def watching(
         standalone=True,
         stop_flag=stopped,
     )
+    scopes: Sequence[str | None] = namespaces or (None,)
+    ours = [each for scope in scopes for each in _child_watches(api, reconciler, queue, scope)]
+    tasks = [*of_kopf, *map(asyncio.create_task, ours)]
     try:
         yield tasks
     finally:
@@ -41,6 +56,7 @@ async def watching(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await api.close()  # type: ignore[no-untyped-call]
 
 
 class _EndlessBackOffs:
@@ -58,10 +74,8 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.connect_timeout = TIMEOUT_SECONDS
     settings.networking.error_backoffs = _EndlessBackOffs()
     settings.watching.connect_timeout = TIMEOUT_SECONDS
-    settings.watching.server_timeout = _WATCH_SECONDS
-    settings.watching.client_timeout = _WATCH_SECONDS + TIMEOUT_SECONDS
-    for plural in ("deployments", "pods"):
-        settings.watching.label_selectors[plural] = keys.LABEL_TRACK
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = WATCH_SECONDS + TIMEOUT_SECONDS
     return settings
 
 
@@ -84,30 +98,49 @@ def _handlers(reconciler: Reconciler, queue: WorkQueue) -> kopf.OperatorRegistry
         )
 
     @kopf.on.event(keys.GROUP, keys.VERSION, keys.PLURAL, registry=registry)
-    async def rollout_changed(meta: kopf.Meta, memo: kopf.Memo, type: str | None, **_: Any) -> None:
+    async def rollout_changed(
+        meta: kopf.Meta, status: kopf.Status, memo: kopf.Memo, type: str | None, **_: Any
+    ) -> None:
+        names = Names(meta["namespace"], meta["name"])
+        reconciler.note_version(names, meta["resourceVersion"])
         # Not for status, which only we write.
         request = meta.annotations.get(keys.ANNOTATION_REQUEST)
         is_held = keys.FINALIZER in meta.get("finalizers", [])  # `kubectl replace` removes it
         inputs = (meta["generation"], meta.deletion_timestamp, request, is_held, type == "DELETED")
         if memo.get("inputs") != inputs:
+            is_first_listing = type is None and "inputs" not in memo
             memo["inputs"] = inputs
-            queue.wake(Names(meta["namespace"], meta["name"]))
-
-    def wake_owner(meta: kopf.Meta) -> None:
-        with contextlib.suppress(KeyError, ValueError):
-            name = meta.labels.get(keys.LABEL_ISOLATED) or meta.labels[keys.LABEL_ROLLOUT]
-            queue.wake(Names(meta["namespace"], name))
-
-    @kopf.on.event("apps", "v1", "deployments", registry=registry)
-    @kopf.on.event("", "v1", "pods", registry=registry)
-    async def child_changed(meta: kopf.Meta, **_: Any) -> None:
-        wake_owner(meta)
-
-    @kopf.on.event("", "v1", "configmaps", registry=registry)
-    async def config_map_changed(meta: kopf.Meta, **_: Any) -> None:
-        if keys.LABEL_REVISION in meta.labels:
-            wake_owner(meta)
-        for names in reconciler.users_of(meta["namespace"], meta["name"]):
-            queue.wake(names)
+            is_unheeded = status.get("observedGeneration") != meta["generation"] or (
+                request and request != status.get("request", {}).get("request")
+            )
+            queue.wake(names, "routine" if is_first_listing and not is_unheeded else "edit")
 
     return registry
+
+
+def _child_watches(
+    api: ApiClient, reconciler: Reconciler, queue: WorkQueue, namespace: str | None
+) -> list[Coroutine[Any, Any, None]]:
+    def wake_owner(metadata: Document) -> None:
+        with contextlib.suppress(KeyError, ValueError):
+            labels = metadata["labels"]
+            name = labels.get(keys.LABEL_ISOLATED) or labels[keys.LABEL_ROLLOUT]
+            queue.wake(Names(metadata["namespace"], name))
+
+    def wake_users(metadata: Document) -> None:
+        if keys.LABEL_REVISION in metadata.get("labels", {}):
+            wake_owner(metadata)
+        for names in reconciler.users_of(metadata["namespace"], metadata["name"]):
+            queue.wake(names, "edit")
+
+    def wake_all() -> None:
+        for names in queue.rollouts:
+            if namespace in (None, names.namespace):
+                queue.wake(names)
+
+    kube = Kube(api, namespace)
+    return [
+        keep_watching(kube, DEPLOYMENTS, keys.LABEL_TRACK, wake_owner, wake_all),
+        keep_watching(kube, PODS, keys.LABEL_TRACK, wake_owner, wake_all),
+        keep_watching(kube, CONFIG_MAPS, "", wake_users, wake_all),
+    ]

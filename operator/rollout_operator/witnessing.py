@@ -19,8 +19,11 @@ class Sighting:
 
 
 class Witness(Protocol):
-    """Neither method may block or raise."""
+    """No method may block or raise."""
 
     def see(self, sighting: Sighting) -> None: ...
+
+    def confirm(self, names: Names) -> None:
+        """The last sighting still holds."""
 
     def forget(self, names: Names) -> None: ...

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from prometheus_client import CollectorRegistry
+from prometheus_client.parser import text_string_to_metric_families
 
 from monitoring_files import ROOT, groups_of, rules_of
-from rollout_operator.metrics import RolloutMetrics
+from rollout_operator.metrics import PASS_DURATION, PASSES, QUEUE_WAIT, RolloutMetrics
 from rollout_router.metrics import RouterMetrics
 
 PROMETHEUS, GRAFANA = "prometheus-rules.yaml", "grafana-alerts.yaml"
@@ -42,7 +42,9 @@ def test_grafana_would_refuse_none_of_them():
 
 def test_every_series_and_alert_is_in_the_docs():
     text = (ROOT / "docs/monitoring.md").read_text("utf-8")
-    families = [*RolloutMetrics(CollectorRegistry()).collect(), *RouterMetrics().collect()]
+    families = list(text_string_to_metric_families(RolloutMetrics().exposition()))
+    for collector in (PASSES, PASS_DURATION, QUEUE_WAIT, RouterMetrics()):
+        families += collector.collect()
     names = [
         f.name.removeprefix("agentrollout_") + "_total" * (f.type == "counter") for f in families
     ]

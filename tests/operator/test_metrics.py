@@ -3,7 +3,6 @@
 import dataclasses
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rollout_operator.metrics import RolloutMetrics
@@ -15,8 +14,7 @@ from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, OWNER
 
 class Scraper:
     def __init__(self):
-        self._registry = CollectorRegistry()
-        self.metrics = RolloutMetrics(self._registry)
+        self.metrics = RolloutMetrics()
 
     def see(self, rollout, **world):
         seen = dataclasses.replace(rollout._observe(), **world)
@@ -25,12 +23,13 @@ class Scraper:
 
     @property
     def samples(self):
-        families = text_string_to_metric_families(generate_latest(self._registry).decode())
+        families = text_string_to_metric_families(self.metrics.exposition())
         return [sample for family in families for sample in family.samples]
 
     def value(self, name, **labels):
         labels |= {"namespace": "acme", "rollout": "support"}
-        return self._registry.get_sample_value(f"agentrollout_{name}", labels)
+        wanted = (f"agentrollout_{name}", labels)
+        return next((s.value for s in self.samples if (s.name, s.labels) == wanted), None)
 
 
 @pytest.mark.parametrize("phase", PHASES)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
@@ -152,7 +152,7 @@ class Kube:
 
     async def changes(
         self, resource: Resource, after_version: str, selector: str = ""
-    ) -> AsyncIterator[Document]:
+    ) -> AsyncGenerator[Document, None]:
         """Each changed object's metadata, for some minutes. A bookmark has only a version."""
         query = {
             "watch": "true",

@@ -35,6 +35,9 @@ class Notifier:
                 if target.wants(names.namespace, notification.transition):
                     outbox.put(notification)
 
+    def confirm(self, names: Names) -> None:
+        """That is no news."""
+
     def forget(self, names: Names) -> None:
         self._rollouts.pop(names, None)
 
