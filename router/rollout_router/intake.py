@@ -1,5 +1,6 @@
 """Taking tasks from the user's consumer, of either kind, and answering for them."""
 
+import math
 import time
 
 from nats.aio.client import Client
@@ -22,7 +23,8 @@ class Intake:
         self._signature = ""
         self.returns_at = 0.0
         """Until then it stays out of the deliver group."""
-        self.source: Puller | Receiver = Puller(client, route.stream, route.consumer)
+        # The switchboard interrupts it when the connection comes or goes.
+        self.source: Puller | Receiver = Puller(client, route.stream, route.consumer, math.inf)
         if route.deliver_subject and route.deliver_group:
             self._signature = _SIGNATURE
             self.source = Receiver(

@@ -28,6 +28,7 @@ from rollout_router.storing import Receipt
 from rollout_router.verbatim import header_lines
 
 _SWEEP_SECONDS = 10.0
+_SWEEPS_SKIPPED_WHEN_QUIET = 5
 _SECOND_LOOK_SECONDS = 1.0
 _RECLAIM_SECONDS = 0.25
 _MAX_EXHAUSTED = 10_000
@@ -49,6 +50,8 @@ class Sweeper:
         self._exhausted: set[tuple[int, Track]] = set()
         self._guilty_at: dict[_Suspect, float] = {}
         self._sweep_at = 0.0
+        self._stored_at_last_sweep: dict[Track, int] = {}
+        self._may_skip_sweeps = False
         self._reclaimer = Puller(line.client, self._stream, "canary")
         self._stand_in = Receiver(
             line.client, self._stream, "canary", line.names.deliver_subject("canary"), "canary"
@@ -78,13 +81,13 @@ class Sweeper:
     async def _step(self) -> None:
         line = self._line
         reclaiming = not line.leased.live_share and await self._reclaim()
-        if time.monotonic() >= self._sweep_at:
+        if time.monotonic() >= self._next_sweep:
             await self._sweep()
         # Each lane for itself: dead letters that cannot be stored must not hold up the canary's.
         if stuck := [track for track in TRACKS if not await self._move_exhausted(track)]:
             raise UnavailableError("NatsError", f"Could not move a task from the {stuck[0]} lane.")
         if not reclaiming and not self._exhausted:
-            wake_at = self._sweep_at
+            wake_at = self._next_sweep
             if line.leased.live_share:
                 wake_at = min(wake_at, line.leased.lease_ends)
             await line.sweep_alarm.sleep(wake_at - time.monotonic())
@@ -140,7 +143,11 @@ class Sweeper:
     async def _sweep(self) -> None:
         """Advisories are not stored, so one that no router heard must be made up for."""
         suspects: list[_Suspect] = []
-        if await self._line.lanes.stored():
+        stored, before = dict(self._line.totals.stored), self._stored_at_last_sweep
+        self._stored_at_last_sweep, self._may_skip_sweeps = stored, False
+        if not await self._line.lanes.stored():
+            self._may_skip_sweeps = stored == before
+        else:
             for track in TRACKS:
                 suspects += await self._suspects(track)
         now = time.monotonic()
@@ -152,6 +159,13 @@ class Sweeper:
             else:
                 self._guilty_at[suspect] = guilty_at
         self._sweep_at = min([now + _SWEEP_SECONDS, *self._guilty_at.values()])
+
+    @property
+    def _next_sweep(self) -> float:
+        """Most lanes of a fleet are empty, and have had no task since the last sweep."""
+        has_news = self._line.totals.stored != self._stored_at_last_sweep
+        is_quiet = self._may_skip_sweeps and not has_news and not self._line.leased.route.canary
+        return self._sweep_at + is_quiet * _SWEEPS_SKIPPED_WHEN_QUIET * _SWEEP_SECONDS
 
     def _grace_seconds(self, suspect: _Suspect) -> float:
         if suspect.is_settled:

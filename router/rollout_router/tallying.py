@@ -32,6 +32,10 @@ class Tallier:
         if key:
             self._keys[attempt, to_canary][key_cell(key.decode(errors="replace"))] += 1
 
+    @property
+    def has_counts(self) -> bool:
+        return bool(self._counts)
+
     async def flush(self, live_attempt: int | None) -> None:
         pending, self._counts = self._counts, {}
         keys, self._keys = self._keys, defaultdict(Counter)
