@@ -1,6 +1,9 @@
 """On a real API server. No pod runs here: tests/kubelet does that."""
 
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 
@@ -81,7 +84,8 @@ def assert_rights(cluster, home, served, others):
 
 def test_every_option_is_accepted_and_holds_the_operator_to_its_namespaces(cluster):
     # The Prometheus Operator's CRDs are not here.
-    objects = [o for o in render(EVERYTHING, "listed") if "coreos" not in o["apiVersion"]]
+    rendered = render(EVERYTHING | {"crd": {"install": True}}, "listed")
+    objects = [o for o in rendered if not re.search("coreos|apiextensions", o["apiVersion"])]
     create(cluster, objects)
     pods = pods_of(objects)
     assert create(cluster, pods, "--dry-run=server").count("created") == 3
@@ -89,6 +93,18 @@ def test_every_option_is_accepted_and_holds_the_operator_to_its_namespaces(clust
     with pytest.raises(SandboxError, match="violates PodSecurity"):
         create(cluster, pods[:1], "--dry-run=server")
     assert_rights(cluster, "listed", EVERYTHING["namespaces"], ["default", "listed", ""])
+
+    kubeconfig = cluster.service_account_kubeconfig("listed", "agentrollout-operator")
+
+    def uninstall_hook(namespace):
+        command = [sys.executable, "-m", "rollout_cli", "release", "--all", "-n", namespace]
+        return subprocess.run([*command, "--kubeconfig", kubeconfig], timeout=60).returncode
+
+    deleted, unreadable = EVERYTHING["namespaces"][:2]
+    cluster.kubectl("delete", "namespace", deleted)
+    cluster.kubectl("delete", "rolebindings", "--all", "-n", unreadable)
+    assert uninstall_hook(deleted) == 0
+    assert uninstall_hook(unreadable) != 0
 
 
 def test_the_crd_is_upgraded_and_kept_and_the_plain_install_takes_over(cluster):

@@ -3,6 +3,12 @@
 {{- range .Values.namespaces | default (list "") }}
   {{- $grants = append $grants (dict "name" "operator" "namespace" . "rules" $rules.served) }}
 {{- end }}
+{{- /* So that the uninstall hook can tell a deleted namespace from one that it may not read. Only
+       beside the CRD: without that, the chart needs no cluster-wide right of its installer. */}}
+{{- if and .Values.namespaces .Values.crd.install }}
+  {{- $rule := dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" (list "get") "resourceNames" .Values.namespaces }}
+  {{- $grants = append $grants (dict "name" "operator-namespaces" "namespace" "" "rules" (list $rule)) }}
+{{- end }}
 {{- range $grants }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 {{- $metadata := dict "name" (print "agentrollout-" .name) "labels" (include "agentrollout.labels" $ | fromYaml) }}

@@ -1,10 +1,11 @@
 """`release`: handing agents back to plain Deployments, all at once."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Literal
 
 from rollout_api import keys
-from rollout_cli.cluster.api_server import Document
+from rollout_cli.cluster.api_server import ApiError, Document
 from rollout_cli.cluster.rollouts import NotInstalledError, Rollouts, polling
 from rollout_cli.errors import Exit, InputError
 from rollout_cli.output import answer, remark
@@ -64,6 +65,11 @@ def release(
             return rollouts.every(everywhere=everywhere)
         except NotInstalledError:
             return []
+        except ApiError as error:
+            # A deleted namespace takes its Role along, and must not fail an uninstall.
+            if error.status == HTTPStatus.FORBIDDEN and not everywhere and _is_gone(rollouts):
+                return []
+            raise
 
     def advance() -> list[tuple[Standing, Progress]]:
         return [(now, _advance(releaser, rollouts, now)) for now in map(Standing, read())]
@@ -82,6 +88,13 @@ def release(
         for now, progress in latest
     }
     return _conclude(ends, form)
+
+
+def _is_gone(rollouts: Rollouts) -> bool:
+    try:
+        return rollouts.api.find(f"/api/v1/namespaces/{rollouts.namespace}") is None
+    except ApiError:
+        return False
 
 
 def _advance(releaser: _Releaser, rollouts: Rollouts, now: Standing) -> Progress:
