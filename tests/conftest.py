@@ -33,6 +33,6 @@ def pytest_terminal_summary(terminalreporter):
 
 def pytest_collection_modifyitems(items):
     """The slowest first, so that parallel workers end together."""
-    slowest = ("kubelet", "e2e", "cli")
+    slowest = ("kubelet", "e2e", "faults", "cli")
     folder = {item: item.path.parent.name for item in items}
     items.sort(key=lambda item: (*slowest, folder[item]).index(folder[item]))

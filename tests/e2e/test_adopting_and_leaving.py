@@ -70,28 +70,6 @@ def test_a_task_that_fails_every_delivery_is_kept_as_a_dead_letter(new_rollout):
     assert rollout.streams() == {"dead": count}
 
 
-@pytest.mark.parametrize("what", ["rollout", "namespace"])
-def test_deleting_in_mid_canary_loses_nothing_and_never_promotes(new_rollout, what):
-    rollout = new_rollout(per_second=30)
-    slow = {"SECONDS": 0.5, "CONCURRENCY": 4}  # so that both lanes hold tasks
-    rollout.use_agent(**slow).start(canary={"minDuration": "1h"})
-    rollout.use_agent(**slow, TOKENS=900).apply()
-    rollout.wait(lambda s: s.weight)
-    wait_for(lambda: "canary" in rollout.first_attempts())
-
-    kind = "aro" if what == "rollout" else "namespace"
-    rollout.kubectl("delete", kind, rollout.name, "--timeout=90s")
-    rollout.traffic.stop()
-    wait_for(lambda: not rollout.get("pods")["items"], 60)
-    consumer = rollout.jetstream(lambda js: js.consumer_info(rollout.name.upper(), rollout.name))
-    # With the namespace go the pods that would drain the lanes, so the lanes are kept.
-    kept = rollout.streams().get("lanes", 0)
-    assert consumer.num_pending + kept == len(rollout.traffic.unfinished)
-    assert all(r.input_tokens == 1000 for track, r in rollout.traffic.records if track == "stable")
-    if what == "rollout":
-        assert rollout.streams() == {}
-
-
 @pytest.mark.parametrize(
     "action",
     ["get secrets", "list secrets", "create pods", "update configmaps", "update agentrollouts"],
