@@ -38,17 +38,13 @@ class Source:
 
     @classmethod
     def of(cls, tasks: Tasks) -> Self:
-        return (cls._queue if tasks.core else cls._consumer)(*tasks.address)
+        return cls._at(*tasks.address, is_core=bool(tasks.core))
 
     @classmethod
     def of_route(cls, route: Route | None) -> Self | None:
         if not route:
             return None
-        return (cls._queue if route.core else cls._consumer)(route.stream, route.consumer)
-
-    @classmethod
-    def _queue(cls, subject: str, queue: str) -> Self:
-        return cls(f"Queue {queue}", subject)
+        return cls._at(route.stream, route.consumer, is_core=bool(route.core))
 
     @classmethod
     def _at(cls, where: str, name: str, *, is_core: bool) -> Self:
