@@ -43,7 +43,7 @@ async def core_origin(
         replicas=routes["config"]["num_replicas"] if routes else 1,
         # No agent says that it is still working, so a task is its own for the whole timeout.
         ack_wait=int((tasks.timeout.total_seconds() + 1) * NANOSECONDS),
-        reply_subjects=connection.subjects_of(namespace),
+        allowed_subjects=connection.subjects_of(namespace),
     )
 
 
@@ -71,6 +71,9 @@ class CoreLanes(Lanes):
     async def stored(self, track: Track | None = None) -> int:
         return _count(await self._markers(track or "*"))
 
+    async def exist(self) -> bool:
+        return await self._markers("*") is not None
+
     async def dead_letters(self) -> int:
         return 0
 
@@ -80,7 +83,12 @@ class CoreLanes(Lanes):
         return info.get("push_bound", False) if info else None
 
     async def ensure(
-        self, origin: Origin, *, draining_canary: bool = False, shadow: Shadow | None = None
+        self,
+        origin: Origin,
+        *,
+        draining_canary: bool = False,
+        shadow: Shadow | None = None,
+        were_seen: bool = False,
     ) -> None:
         names = self._names
         await self._jetstream.ensure_stream(results_stream(names, origin, shadow))

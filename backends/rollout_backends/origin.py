@@ -37,8 +37,6 @@ class Origin:
     idle_heartbeat: int = 0
     allowed_subjects: tuple[str, ...] | None = None
     """What the namespace may use, if not all."""
-    reply_subjects: tuple[str, ...] = ()
-    """On core NATS, where an answer may go besides an inbox."""
     backlog: int = field(default=0, compare=False)
     """Just now: the tasks that wait, or are in a router's hand."""
 

@@ -31,8 +31,6 @@ class Share(Stored):
 class CoreRoute(Stored):
     timeout_seconds: float
     """After this, a task is in nobody's hand."""
-    reply_subjects: tuple[str, ...] = ()
-    """Where an answer may go, besides an inbox."""
     fed_tracks: tuple[Track, ...] = ()
     """The isolated tracks that run, and are to be given the mirror's copies."""
 

@@ -27,8 +27,18 @@ class ManifestForm(StrEnum):
 def init(
     target: Target,
     deployment: Annotated[str, typer.Argument(help="The agent.", metavar="DEPLOYMENT")],
-    stream: Annotated[str, typer.Option(help="The stream of its tasks.", metavar="NAME")],
-    consumer: Annotated[str, typer.Option(help="The consumer that it reads.", metavar="NAME")],
+    stream: Annotated[
+        str | None, typer.Option(help="The stream of its tasks.", metavar="NAME")
+    ] = None,
+    consumer: Annotated[
+        str | None, typer.Option(help="The consumer that it reads.", metavar="NAME")
+    ] = None,
+    subject: Annotated[
+        str | None, typer.Option(help="Or, on core NATS, what it subscribes to.", metavar="NAME")
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(help="Its queue group on core NATS.", metavar="NAME")
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The rollout's.  [default: the Deployment's]", metavar="NAME")
     ] = None,
@@ -42,7 +52,9 @@ def init(
     """
     from rollout_cli.plugin.adopting import print_rollout
 
-    print_rollout(target.connect(), deployment, name or deployment, stream, consumer, output)
+    options = {"stream": stream, "consumer": consumer, "subject": subject, "queue": queue}
+    given = {option: value for option, value in options.items() if value is not None}
+    print_rollout(target.connect(), deployment, name or deployment, given, output)
 
 
 @on_cluster

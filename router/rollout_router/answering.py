@@ -12,6 +12,7 @@ from nats.errors import Error as NatsError
 
 from rollout_api.keys import TRACKS
 from rollout_api.subjects import covers
+from rollout_backends.routes import Route
 from rollout_router.line import Line
 from rollout_router.verbatim import RawHeaders
 
@@ -21,14 +22,16 @@ _MAX_REPLY_BYTES = 1024
 _NEVER = ("$", "agentrollout.", "_INBOX.agentrollout")
 
 
-def may_answer_on(subject: str, allowed: tuple[str, ...]) -> bool:
+def may_answer_on(subject: str, route: Route) -> bool:
     """A router may publish where a tenant may not, and must not do that on a tenant's behalf."""
     if subject.startswith(_NEVER) or len(subject.encode()) > _MAX_REPLY_BYTES:
         return False
     if {"", "*", ">"}.intersection(subject.split(".")):
         return False
     # Inboxes start so, and so do the replies of requests from other accounts.
-    return subject.startswith("_") or any(covers(pattern, subject) for pattern in allowed)
+    if subject.startswith("_") or route.allowed_subjects is None:
+        return True
+    return any(covers(pattern, subject) for pattern in route.allowed_subjects)
 
 
 def block_of(message: Msg) -> bytes:
@@ -41,8 +44,7 @@ async def pass_answers_on(line: Line) -> list[Subscription]:
 
     async def pass_on(answer: Msg) -> None:
         requester = answer.subject.split(".", prefix_tokens)[-1]
-        core = line.leased.route.core
-        if core and may_answer_on(requester, core.reply_subjects):
+        if may_answer_on(requester, line.leased.route):
             with contextlib.suppress(NatsError):
                 await line.client.publish_verbatim(requester, "", block_of(answer), answer.data)
 

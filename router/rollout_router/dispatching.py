@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from agentrollout import contract
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_router.answering import NO_RESPONDERS, block_of
 from rollout_router.line import Line
@@ -30,6 +31,7 @@ OnEnd = Callable[[bool], Awaitable[None]]
 class _Given:
     track: Track
     task_id: str
+    """Empty if the task had no room for it."""
     at: float
     on_end: OnEnd
     on_expiry: Callable[[], None] | None
@@ -68,11 +70,12 @@ class Dispatcher:
     ) -> None:
         self.expire()
         names, client, number = self._line.names, self._line.client, str(next(self._numbers))
-        given = _Given(track, parcel.task_id, time.monotonic(), on_end, on_expiry)
+        headers = parcel.core_headers(client.max_payload)
+        task_id = parcel.task_id if contract.HEADER_TASK_ID.encode() in headers else ""
+        given = _Given(track, task_id, time.monotonic(), on_end, on_expiry)
         self._given[number] = given
         self._numbers_of.setdefault((track, given.task_id), []).append(number)
         reply = names.reply_subject(track, self._router, number, *filter(None, [requester]))
-        headers = parcel.core_headers(client.max_payload)
         await client.publish_verbatim(names.deliver_subject(track), reply, headers, parcel.data)
 
     async def hear_refusals(self) -> None:
@@ -100,12 +103,12 @@ class Dispatcher:
 
     async def _answered(self, answer: Msg) -> None:
         track, _, number = answer.subject.split(".")[4:7]
-        if number not in self._given or self._given[number].track != track:
+        if not (given := self._given.get(number)) or given.track != track:
             return
         if block_of(answer).startswith(NO_RESPONDERS):
             await self._forget(number).on_end(False)
         # An answer may be the first of several, or only say that the work has begun.
-        elif self._reported_at.get(track, -math.inf) < self._timeout_ago():
+        elif not given.task_id or self._reported_at.get(track, -math.inf) < self._timeout_ago():
             await self._forget(number).on_end(True)
 
     async def _reported(self, record: Msg) -> None:

@@ -111,8 +111,7 @@ class Relay:
         await self._give(_Relayed(self._requester(message), attempt, in_share, track), parcel)
 
     def _requester(self, message: Msg) -> str:
-        core = self._line.leased.route.core
-        if not message.reply or (core and may_answer_on(message.reply, core.reply_subjects)):
+        if not message.reply or may_answer_on(message.reply, self._line.leased.route):
             return message.reply
         if time.monotonic() - self._warned_at > _IDLE_SECONDS:
             self._warned_at = time.monotonic()

@@ -19,7 +19,7 @@ ENV_REVISION = "AGENTROLLOUT_REVISION"
 ENV_TIMEOUT_SECONDS = "AGENTROLLOUT_TIMEOUT_SECONDS"
 # Only where the connection has a JetStream domain.
 ENV_DOMAIN = "AGENTROLLOUT_JETSTREAM_DOMAIN"
-# Only where tasks are pushed: what to subscribe to, and in which queue group.
+# With a push consumer or on core NATS: what to subscribe to, and in which queue group.
 ENV_SUBJECT = "AGENTROLLOUT_SUBJECT"
 ENV_QUEUE = "AGENTROLLOUT_QUEUE"
 # Isolated pods only.

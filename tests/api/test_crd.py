@@ -356,6 +356,32 @@ def test_the_connection_cannot_change(kubectl):
     assert "cannot change" in message
 
 
+def on_core(subject="tasks.*.new", name="core", **more):
+    return rollout({"spec.tasks": {"core": {"subject": subject, "queue": "q"}} | more}, name)
+
+
+@pytest.mark.parametrize(
+    ("subject", "cause"),
+    [
+        *((s, "first token") for s in (">", "*.a", "$SYS.>", "_INBOX.a", "agentrollout.a.>")),
+        *((s, "must be a NATS subject") for s in ("a b", "a..b", "a.>.b", "a*")),
+    ],
+)
+def test_a_core_subject_is_well_formed_and_the_users_own(kubectl, subject, cause):
+    assert cause in refusal(kubectl, on_core(subject))
+
+
+def test_there_is_one_kind_of_source_and_it_cannot_change(kubectl):
+    both = on_core(jetstream={"stream": "A", "consumer": "b"})
+    for wrong in (both, rollout({"spec.tasks.jetstream": ...})):
+        assert "either jetstream or core" in refusal(kubectl, wrong)
+    apply(kubectl, on_core())
+    apply(kubectl, on_core("agentrollouts.>"))
+    apply(kubectl, rollout(name="stream"))
+    for changed in (rollout(name="core"), on_core(name="stream")):
+        assert "cannot change between" in refusal(kubectl, changed)
+
+
 def test_the_type_of_a_custom_metric_cannot_change(kubectl):
     def with_metric(name, kind):
         own = {name: {"type": kind, "tolerance": 1.1, "guard": 2}}

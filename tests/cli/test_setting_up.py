@@ -136,12 +136,28 @@ def test_init_prints_a_rollout_that_the_api_server_accepts(plugin, plane):
     [
         ("absent --stream A --consumer b", "no Deployment absent in namespace default"),
         ("a --stream A.B --consumer b", "--stream must be one NATS name"),
+        ("a --subject a.b --consumer b", "or on core NATS --subject and --queue"),
+        ("a --subject a..b --queue b", "--subject must be a NATS subject"),
+        ("a --subject *.b --queue b", "its first token must not be a wildcard"),
         ("a.b --stream A --consumer b", "Give a DNS label as --name"),
     ],
 )
 def test_init_names_what_is_wrong(plugin, words, cause):
     result = plugin(f"init {words}")
     assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
+def test_init_adopts_a_queue_group_on_core_nats(plugin, plane):
+    plane.kubectl("create", "deployment", "asker", "--image=agent")
+    plane.kubectl("set", "env", "deployment/asker", "SUBJECT=ask.*", "QUEUE=ask", "APP=ask")
+    printed = plugin("init asker --subject ask.* --queue ask").stdout
+    assert plugin("lint", printed).exit_code == 0
+    spec = yaml.safe_load(printed)["spec"]
+    assert spec["tasks"]["core"] == {"subject": "ask.*", "queue": "ask"}
+    values = {v["name"]: v["value"] for v in spec["template"]["spec"]["containers"][0]["env"]}
+    ours = {name: f"$(AGENTROLLOUT_{name})" for name in ("SUBJECT", "QUEUE")}
+    assert values == ours | {"APP": "ask"}
+    assert '"agentrollout.default.asker.reply.stable.>"' in printed
 
 
 def test_inits_permissions_are_those_that_the_docs_list_and_the_tests_run_on():

@@ -94,6 +94,8 @@ async def handle(task):
         OWN_TOKENS.observe(result.tokens or 0)
         OWN_SECONDS.observe(SECONDS)
         OWN_CONTEXT.set(0.3)
+    if os.getenv("ANSWERS"):
+        task.respond(task.data, {"Track": TRACK})
     if FIRESTORE:
         await asyncio.to_thread(write_own_document, task, result)
     return result

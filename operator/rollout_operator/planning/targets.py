@@ -147,7 +147,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
         stream=origin.stream,
         consumer=origin.consumer,
         delivery=origin.delivery,
-        core=_core_route(context, status, origin) if tasks.core else None,
+        core=_core_route(context, status) if tasks.core else None,
         deliver_subject=origin.deliver_subject or None,
         deliver_group=origin.deliver_group or None,
         allowed_subjects=origin.allowed_subjects,
@@ -164,11 +164,10 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
     )
 
 
-def _core_route(context: Context, status: Status, origin: Origin) -> CoreRoute:
+def _core_route(context: Context, status: Status) -> CoreRoute:
     running = zip(ISOLATED_TRACKS, _isolated(context, status), strict=True)
     return CoreRoute(
         timeout_seconds=context.spec.tasks.timeout.total_seconds(),
-        reply_subjects=origin.reply_subjects,
         fed_tracks=tuple(track for track, target in running if target),
     )
 
