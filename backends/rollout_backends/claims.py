@@ -38,13 +38,13 @@ class Source:
 
     @classmethod
     def of(cls, tasks: Tasks) -> Self:
-        return cls._at(*tasks.address, is_core=bool(tasks.core))
+        return cls._at(*tasks.address, is_core=tasks.core is not None)
 
     @classmethod
     def of_route(cls, route: Route | None) -> Self | None:
-        if not route:
+        if route is None:
             return None
-        return cls._at(route.stream, route.consumer, is_core=bool(route.core))
+        return cls._at(route.stream, route.consumer, is_core=route.delivery == "Core")
 
     @classmethod
     def _at(cls, where: str, name: str, *, is_core: bool) -> Self:

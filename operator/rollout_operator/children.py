@@ -158,8 +158,10 @@ def released(
     A revision that `is_current` goes back to the user's own ConfigMaps.
     """
     name, id_from = owner.released_name, spec.tasks.id_from or IdSource()
+    # With a dot, which no rollout's name has: `a-released` may be a rollout, with its own copies.
+    stem = f"{owner.names.rollout}.released"
     template = (
-        copy.deepcopy(revision.template) if is_current else revision.template_on_snapshots(name)
+        copy.deepcopy(revision.template) if is_current else revision.template_on_snapshots(stem)
     )
     changed = {
         contract.ENV_SUBJECT: route.deliver_subject if route else None,
@@ -179,7 +181,7 @@ def released(
     }
     copies = [
         {"metadata": shared | {"name": copy_name}} | content
-        for original, copy_name in revision.snapshot_names(name).items()
+        for original, copy_name in revision.snapshot_names(stem).items()
         if not is_current and (content := revision.config_maps[original]) is not None
     ]
     # At zero it would never start again: an autoscaler still points at the rollout.

@@ -10,7 +10,14 @@ from rollout_sandbox.server import Server
 
 
 class NatsServer(Server):
-    def __init__(self, directory: Path, release: Release = "default", config: str = "") -> None:
+    def __init__(
+        self,
+        directory: Path,
+        release: Release = "default",
+        config: str = "",
+        *,
+        jetstream: bool = True,
+    ) -> None:
         """`config` is in nats-server's own syntax, for such things as users and limits."""
         directory = directory.absolute()
         directory.mkdir(parents=True, exist_ok=True)
@@ -18,7 +25,7 @@ class NatsServer(Server):
         self.url = f"nats://{self._port.address}"
         [program] = locate(NATS[release])
         argv = [str(program), f"--addr={HOST}", f"--port={self._port.number}"]
-        argv += ["--jetstream", f"--store_dir={directory}"]
+        argv += ["--jetstream", f"--store_dir={directory}"] if jetstream else []
         if config:
             config_path = directory / "nats-server.conf"
             config_path.write_text(config, encoding="utf-8")

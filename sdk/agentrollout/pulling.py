@@ -16,6 +16,10 @@ from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 _QUIET_ENDINGS = ("404", "408")  # no messages; the request expired
+# The server drops a client that falls 64 MB behind, with all else that uses its connection.
+_MAX_ORDER_BYTES = 16 * 1024 * 1024
+_ORDER_ENDINGS = ("Batch Completed", "Message Size Exceeds MaxBytes")
+_BYTES_REFUSED = "Exceeded MaxRequestMaxBytes"
 _CHECK_SECONDS = 2.0
 _LOST_AFTER_SECONDS = 1.0
 _QUIET_SECONDS = 0.1
@@ -78,6 +82,7 @@ class Puller:
         self._subscription: Subscription | None = None
         self._inbox = ""
         self._requests = 0
+        self._may_limit_bytes = True
         self._outstanding = 0
         self._lost_at = 0.0
         self._active_at = 0.0
@@ -147,10 +152,17 @@ class Puller:
                 f"{self._inbox}.*", cb=self._receive, pending_bytes_limit=0
             )
         self._requests += 1
-        self._outstanding, self._active_at = limit, time.monotonic()
+        order = self._order(limit)
+        self._outstanding, self._active_at = order["batch"], time.monotonic()
         self._reconnects = self._client.stats["reconnects"]
-        body = json.dumps({"batch": limit, "expires": int(expires * 1e9)}).encode()
+        body = json.dumps(order | {"expires": int(expires * 1e9)}).encode()
         await self._client.publish(self._request_subject, body, f"{self._inbox}.{self._requests}")
+
+    def _order(self, limit: int) -> dict[str, int]:
+        surely_fit = max(1, _MAX_ORDER_BYTES // self._client.max_payload)
+        if limit > surely_fit > 1 and self._may_limit_bytes:
+            return {"batch": limit, "max_bytes": _MAX_ORDER_BYTES}
+        return {"batch": min(limit, surely_fit)}
 
     async def _receive(self, message: Msg) -> None:
         if message.reply:
@@ -160,6 +172,9 @@ class Puller:
         elif message.subject == f"{self._inbox}.{self._requests}":
             self._outstanding = 0
             headers = message.headers or {}
-            if headers.get("Status") not in _QUIET_ENDINGS:
-                self._refusal = headers.get("Description") or _NO_ANSWER
+            cause = headers.get("Description") or _NO_ANSWER
+            if cause.startswith(_BYTES_REFUSED):
+                self._may_limit_bytes = False
+            elif headers.get("Status") not in _QUIET_ENDINGS and cause not in _ORDER_ENDINGS:
+                self._refusal = cause
         self._changed.set()

@@ -1,0 +1,1 @@
+from nats_fixtures import *  # noqa: F403

@@ -1,0 +1,144 @@
+"""The record of claims, on a bare NATS server."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+import pytest
+
+from nats_fixtures import on_every_release
+from nats_rig import NAMES, Rig
+from rollout_api.spec import Tasks
+from rollout_backends import claims
+from rollout_backends.claims import Claims, Source
+from rollout_backends.errors import RefusedError
+from rollout_backends.names import Names
+from rollout_operator.edge import claiming
+from rollout_operator.edge.claiming import Claimant
+from rollout_operator.edge.kube import KubeError
+
+CONSUMER = Source.of(Tasks(jetstream={"stream": "TASKS", "consumer": "support"}))
+RIVAL = Names("zenith", "sales")
+
+
+def queue(subject, name="workers"):
+    return Source.of(Tasks(core={"subject": subject, "queue": name}))
+
+
+async def never(_):
+    return False
+
+
+class Unreadable:
+    """An API server that gives this status for the holder's namespace."""
+
+    def __init__(self, status=HTTPStatus.FORBIDDEN):
+        self._status = status
+
+    def in_namespace(self, _):
+        return self
+
+    async def get(self, *_):
+        raise KubeError("GET", self._status, "no")
+
+
+async def claim(rig, claimant, names, kube=None):
+    route = await rig.routes.read(names)
+    await claimant.claim(kube or Unreadable(), rig.jetstream, names, CONSUMER, rig.origin, route)
+
+
+@on_every_release
+async def test_of_many_that_race_on_their_own_connections_one_wins(rig):
+    async def race(number):
+        async with Rig(rig.url) as own:
+            names = Names("acme", f"agent{number}")
+            return (await Claims(own.jetstream, names, CONSUMER).take(1, never)).holder
+
+    await rig.jetstream.ensure_bucket("agentrollout_claims", 1)
+    assert len(set(await asyncio.gather(*map(race, range(8))))) == 1
+
+
+@pytest.mark.parametrize(
+    ("second", "is_free"),
+    [
+        (queue("tasks.*.new"), False),
+        (queue("tasks.acme.new"), False),
+        (queue("tasks.acme.>"), False),
+        (queue("tasks.acme.old"), True),
+        (queue("tasks.*.new", "auditors"), True),
+        (CONSUMER, True),
+    ],
+)
+async def test_a_queue_is_claimed_wherever_subjects_overlap(rig, second, is_free):
+    first = Claims(rig.jetstream, NAMES, queue("tasks.*.new"))
+    later = Claims(rig.jetstream, RIVAL, second)
+    await first.take(1, never)
+    await later.give_up()  # which is not its to give up
+    assert (await later.take(1, never)).holder == (RIVAL if is_free else NAMES)
+    await first.give_up()
+    assert (await later.take(1, never)).holder == RIVAL
+
+
+async def test_a_fleet_can_share_one_queues_name(rig):
+    fleet = [Names(f"tenant{number}", "support") for number in range(50)]
+    taken = await asyncio.gather(
+        *(Claims(rig.jetstream, n, queue(f"tasks.{n.namespace}.>")).take(1, never) for n in fleet)
+    )
+    assert [claim.holder for claim in taken] == fleet
+
+
+async def test_an_idle_pass_asks_nats_nothing_and_a_restart_writes_nothing(rig):
+    await rig.set_up()
+    await rig.route()
+    holder, route = Claimant(), await rig.routes.read(NAMES)
+    await claim(rig, holder, NAMES)
+    sent = rig.client.stats["out_msgs"]
+    await holder.claim(None, rig.jetstream, NAMES, CONSUMER, rig.origin, route)
+    assert rig.client.stats["out_msgs"] == sent
+    await Claimant().claim(None, rig.jetstream, NAMES, CONSUMER, rig.origin, route)
+    assert rig.client.stats["out_msgs"] == sent + 1
+
+
+async def test_the_first_keeps_it_when_nats_loses_the_record(rig):
+    await rig.set_up()
+    holder, second = Claimant(), Claimant()
+    for _ in range(2):
+        await claim(rig, holder, NAMES)
+        with pytest.raises(RefusedError):
+            await claim(rig, second, RIVAL)
+        await rig.jetstream.call("STREAM.DELETE.KV_agentrollout_claims")
+        with pytest.raises(RefusedError):
+            await claim(rig, second, RIVAL)
+
+
+async def test_a_claim_is_renewed(rig, monkeypatch):
+    own = Claims(rig.jetstream, NAMES, CONSUMER)
+    first = await own.take(1, never)
+    assert await own.take(1, never) == first
+    monkeypatch.setattr(claims, "RENEW_EVERY", timedelta(0))
+    assert first.renewed_at < (await own.take(1, never)).renewed_at <= datetime.now(UTC)
+
+
+async def test_a_claim_that_cannot_be_checked_lapses_once_nobody_serves_it(rig, monkeypatch):
+    await rig.set_up()
+    await rig.route()
+    holder, second = Claimant(), Claimant()
+    await claim(rig, holder, NAMES)
+    with pytest.raises(RefusedError):
+        await claim(rig, second, RIVAL)
+
+    monkeypatch.setattr(claiming, "LAPSES_AFTER", timedelta(0))
+    with pytest.raises(RefusedError):
+        await claim(rig, second, RIVAL, Unreadable(HTTPStatus.SERVICE_UNAVAILABLE))
+    agent = rig.start_agent("stable")
+    await rig.lane_shows("stable", waiting_pulls=1)
+    with pytest.raises(RefusedError):
+        await claim(rig, second, RIVAL)
+
+    await agent.stop()
+    await rig.lane_shows("stable", waiting_pulls=0)
+    await claim(rig, second, RIVAL)
+    assert await rig.routes.read(NAMES) is None
+    monkeypatch.undo()
+    with pytest.raises(RefusedError):
+        await claim(rig, holder, NAMES)
