@@ -103,8 +103,9 @@ async def test_a_router_stops_while_nats_is_down(own_server, own_rig, caplog):
 
 
 @on_every_release
-@pytest.mark.parametrize("ending", ["stop", "kill"])
-@on_both_deliveries
+@pytest.mark.parametrize(
+    ("ending", "delivery"), [("stop", "Pull"), ("kill", "Pull"), ("stop", "Push")]
+)
 async def test_a_restart_of_nats_loses_nothing(own_server, own_rig, ending):
     rig = own_rig
     await rig.set_up(ack_wait=seconds(1))

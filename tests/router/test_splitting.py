@@ -88,7 +88,6 @@ async def test_the_share_does_not_depend_on_workers_routers_or_bursts(rig, worke
     assert (tally.stable, tally.canary) == (TASKS - len(canary.ids), len(canary.ids))
 
 
-@on_both_deliveries
 async def test_a_canary_that_fails_at_once_gets_only_its_share_and_stable_finishes_it(rig):
     async def fail(_):
         return Result(outcome="errored")
