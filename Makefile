@@ -20,15 +20,16 @@ test: lint
 soak: setup
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
 
+# Markdown. Each of these also runs alone, and has a --help.
+BENCHMARKS ?= router rollback sdk fleet stores pairs plugin
 bench: setup
-	$(BIN)/python benchmarks/router.py
-	$(BIN)/python benchmarks/pairs.py
-	$(BIN)/python benchmarks/plugin.py
+	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; echo; done
 
 # RUNS=dir also resamples the records there. With ARGS (try --help), the manual's plot is left alone.
 bench-verdicts: setup
 	@$(BIN)/python -m benchmarks.verdicts $(if $(RUNS),--recorded "$(RUNS)") \
 		$(or $(ARGS),--plot docs/images/verdicts.svg)
+	$(if $(ARGS),,@$(BIN)/python benchmarks/validators.py)
 
 lint: setup
 	$(BIN)/ruff check

@@ -1,8 +1,7 @@
-"""How long a shadow comparison takes, on 100,000 and 1,000,000 pairs.
+"""How long the commands that read files take, from start to exit, on small and large ones.
 
-`command` is `agentrollout compare` from start to exit, on files that it writes first. `Pairing` is
-the analyzer alone, on records that are already parsed. The agent has 24 tools, and repeats itself
-on about two tasks in three. Run it on an idle machine.
+The baseline only parses the same files, with the standard library. The agent has 24 tools, and
+repeats itself on about two tasks in three. Run it on an idle machine.
 """
 
 import argparse
@@ -11,23 +10,21 @@ import itertools
 import json
 import math
 import random
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agentrollout.contract import ResultRecord
-from rollout_analyzers.shadow import Pairing, judge
-from rollout_api.metrics import MetricLimits
-from rollout_api.shadow import ShadowRules
+import yaml
+
+from benchmarks.reporting import show
+from benchmarks.timing import timed
+from rollout_sandbox.example.manifests import rollout
 
 Record = dict[str, Any]
 
-SIZES = (100_000, 1_000_000)
+SIZES = (1000, 200_000)
 TOOLS = [f"tool_{number}" for number in range(24)]
 OUTCOMES = ["completed"] * 92 + ["escalated"] * 5 + ["errored"] * 2 + ["failed"]
 BATCH = 1000
@@ -72,52 +69,44 @@ def write_files(directory: Path, count: int) -> None:
                     table.writerow((record | {"tools": json.dumps(record["tools"])}).values())
 
 
-def time_command(directory: Path, suffix: str, count: int) -> tuple[float, float]:
-    def cpu() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    files = [str(directory / f"{name}.{suffix}") for name in ("baseline", "candidate")]
-    started, used = time.perf_counter(), cpu()
-    command = [sys.executable, "-m", "rollout_cli", "compare", *files, "-o", "json"]
-    report = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-    elapsed = time.perf_counter() - started
-    if json.loads(report)["pairs"] != count:
-        sys.exit("The command did not compare every pair.")
-    return elapsed, cpu() - used
-
-
-def time_pairing(count: int) -> tuple[float, float]:
-    rules, source = ShadowRules(), pairs(count)
-    pairing = Pairing(rules)
-    elapsed = used = 0.0
-    while batch := [
-        (ResultRecord(**a), ResultRecord(**b)) for a, b in itertools.islice(source, BATCH)
-    ]:
-        elapsed, used = elapsed - time.perf_counter(), used - time.process_time()
-        for before, after in batch:
-            pairing.add(before.task_id, pairing.answer(before), pairing.answer(after), None)
-        elapsed, used = elapsed + time.perf_counter(), used + time.process_time()
-    if judge(pairing.tally(), rules, MetricLimits()).pairs != count:
-        sys.exit("Pairing did not count every pair.")
-    return elapsed, used
+def time_commands(directory: Path, count: int) -> Iterator[tuple[str, ...]]:
+    write_files(directory, count)
+    lines, rows = (
+        [str(directory / f"{name}.{suffix}") for name in ("baseline", "candidate")]
+        for suffix in ("jsonl", "csv")
+    )
+    manifests, path = max(1, count // 1000), directory / "rollouts.yaml"
+    documents = (rollout() | {"metadata": {"name": f"agent{n}"}} for n in range(manifests))
+    path.write_text(yaml.safe_dump_all(documents), encoding="utf-8")
+    both = f"{count:,} tasks a file"
+    parsing = {
+        "json": "[json.loads(line) and 0 for p in sys.argv[1:] for line in open(p)]",
+        "csv": "[0 for p in sys.argv[1:] for row in csv.DictReader(open(p))]",
+        "yaml": "list(yaml.safe_load_all(open(sys.argv[1])))",
+    }
+    for name, size, words, parser, files in (
+        ("`compare`, JSON Lines", both, "compare", "json", lines),
+        ("`compare`, CSV", both, "compare", "csv", rows),
+        ("`compare --mode canary`", both, "compare --mode canary", "json", lines),
+        ("`plan --results`", f"{count:,} tasks", "plan --rate 40/min --results", "json", lines[:1]),
+        ("`lint --offline`", f"{manifests:,} rollouts", "lint --offline", "yaml", [str(path)]),
+    ):
+        ours = timed([sys.executable, "-m", "rollout_cli", *words.split(), *files, "-o", "json"])
+        if words == "compare" and json.loads(ours.output)["pairs"] != count:
+            sys.exit("The command did not compare every pair.")
+        bare = timed([sys.executable, "-c", f"import sys, {parser}; {parsing[parser]}", *files])
+        yield name, size, *(f"{s:.2f}" for s in (ours.seconds, ours.cpu_seconds, bare.seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", type=int, nargs="*", default=SIZES, help="numbers of pairs")
-    print(f"{'':16}{'pairs':>10}{'seconds':>9}{'CPU':>7}{'microseconds a pair':>21}")
+    parser.add_argument("sizes", type=int, nargs="*", default=SIZES, help="numbers of tasks")
+    rows: list[tuple[str, ...]] = []
     for count in parser.parse_args().sizes:
         with tempfile.TemporaryDirectory() as name:
-            write_files(Path(name), count)
-            times = {
-                "command, JSONL": time_command(Path(name), "jsonl", count),
-                "command, CSV": time_command(Path(name), "csv", count),
-                "Pairing": time_pairing(count),
-            }
-        for way, (elapsed, used) in times.items():
-            print(f"{way:16}{count:10,}{elapsed:9.1f}{used:7.1f}{1e6 * elapsed / count:21.1f}")
-    print("Target: a million pairs through the command in under 20 seconds.")
+            rows += time_commands(Path(name), count)
+    header = ("Command", "Size", "Time", "CPU", "Parsing alone")
+    show("**Commands on files**, in seconds:", header, sorted(rows, key=lambda row: row[0]))
 
 
 if __name__ == "__main__":
