@@ -18,6 +18,7 @@ test: lint
 
 # SEED=n chooses other moments for the faults. Each worker runs a sandbox, which mostly waits.
 soak: setup
+	HISTORIES=2000 SEED=$(SEED) $(BIN)/pytest tests/operator/test_any_history.py
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
 
 # Markdown. Each of these also runs alone, and has a --help.

@@ -27,12 +27,14 @@ from simulated_promises import Promises, works
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN
 
 HISTORIES = int(os.environ.get("HISTORIES", "100"))
-SEED = int(os.environ.get("SEED", "1"))
+SEED = int(os.environ.get("SEED") or 1)
 
+# Poor enough that a good revision is proven within a minute or two.
+FIRST = Agent(error_rate=0.15, escalation_rate=0.2)
 AGENTS = {
     "good": FLAWLESS,
     "better": FLAWLESS,
-    "v1": FLAWLESS,
+    "v1": FIRST,
     "broken": BROKEN,
     "crashing": Agent(crashes=True),
     "unready": Agent(gets_ready=False),
@@ -117,7 +119,7 @@ class AnyHistory(RuleBasedStateMachine):
     )
     def install(self, has_shadow, policies, revision):
         spec = SETTINGS | {"canary": CANARY}
-        rollout = shadowed(FLAWLESS, SHADOW, **spec) if has_shadow else quick(FLAWLESS, **spec)
+        rollout = shadowed(FIRST, SHADOW, **spec) if has_shadow else quick(FIRST, **spec)
         for policy in policies:
             rollout.edit(canary=policy)
         self.rollout, self.promises = rollout, Promises(rollout)
@@ -167,7 +169,8 @@ class AnyHistory(RuleBasedStateMachine):
                 getattr(self.rollout, name).evict(self.rollout.now)
             else:
                 getattr(self.rollout, name).is_down = True
-        self.promises.are_pods_sabotaged |= not is_evicted
+        if not is_evicted and track != "all":
+            self.promises.sabotaged.add(track)
         self.go_on(wait)
 
     @rule(lost=st.sets(st.sampled_from(["status", "route", *TRACKS]), min_size=1), wait=WAITS)

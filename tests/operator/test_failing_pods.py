@@ -6,7 +6,7 @@ import pytest
 
 from rollout_api.status import Fault
 from rollout_operator.planning.targets import TrackTarget
-from simulated_phases import in_phase, quick
+from simulated_phases import in_phase, quick, shadowed
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, NATS_DOWN, Rollout
 
@@ -121,6 +121,34 @@ def test_an_outage_that_takes_both_tracks_down_decides_nothing(first_back, nats_
     getattr(rollout, first_back).evict(rollout.now)
     rollout.run("15m")
     assert (rollout.outcomes, rollout.status.weight) == ([], 10)
+
+
+@pytest.mark.parametrize("start", [quick, shadowed])
+@pytest.mark.parametrize("first_back", ["stable", "canary"])
+def test_a_revision_that_comes_during_an_outage_is_neither_rejected_nor_a_repair(start, first_back):
+    rollout = start(tasks_a_minute=0)
+    rollout.reach("Healthy")
+    rollout.stable.is_down = rollout.canary.is_down = True
+    rollout.reach("Degraded")
+    rollout.submit("v2")
+    rollout.run("5m")
+    assert rollout.outcomes == []
+    rollout.stable.is_down = rollout.canary.is_down = False
+    getattr(rollout, first_back).evict(rollout.now)
+    rollout.run("6m")
+    assert (rollout.outcomes, rollout.held) == ([], None)
+    assert rollout.status.weight or rollout.last.targets.shadow
+
+
+def test_a_repair_that_fails_too_says_so_and_does_not_block_the_next():
+    rollout = healthy()
+    rollout.agents["v1"] = CRASHING
+    rollout.reach("Degraded")
+    rollout.submit("v2", CRASHING)
+    rollout.until(lambda: "The canary's pods failed too" in rollout.message, "3m")
+    assert rollout.held == "StableDown"
+    rollout.submit("v3")
+    rollout.reach("Healthy", "3m")
 
 
 def test_a_canary_that_still_crashes_after_an_outage_is_rolled_back():

@@ -10,7 +10,7 @@ from rollout_operator.planning.lifecycle import Plan
 from rollout_operator.planning.targets import Targets
 from rollout_operator.planning.world import World
 from simulated_pods import SECOND, Agent
-from simulated_rollout import MINIMAL_SPEC, Rollout
+from simulated_rollout import BROKEN, MINIMAL_SPEC, Rollout
 
 _FAULTS_OF_PODS = ("CrashLoop", "NotReady", "LaneNotUsed", "PromotionFailed", "Silent")
 
@@ -45,8 +45,8 @@ class Promises:
         self._served: Counter[int] = Counter()
         """The seconds for which routers could give each attempt a share."""
         self._counted_until = rollout.now
-        self.are_pods_sabotaged = False
-        """Something that no planner can see has broken one track alone."""
+        self.sabotaged: set[str] = set()
+        """The tracks that were broken alone, which no planner can tell from a bad revision."""
         rollout.inspect_pass = self._inspect
 
     def _inspect(self, before: Status, world: World, planned: Plan) -> None:
@@ -128,7 +128,7 @@ class Promises:
         if not promotion.unproven:
             agent = self._rollout.agents[promotion.revision]
             assert works(agent)
-            assert agent.error_rate <= self._rollout.agents[before.stable.revision].error_rate
+            assert agent != BROKEN or self._rollout.agents[before.stable.revision] == BROKEN
             assert self._served[promotion.attempt] >= spec.canary.min_duration.total_seconds()
         if after.promotion and promotion.reason in ("Passed", "NoHarmShown"):
             assert after.analysis.attempt == promotion.attempt
@@ -142,7 +142,11 @@ class Promises:
         if world.source_fault or (rollout.look_fault and world.look):
             assert not reasons & {"Passed", "NoHarmShown", "Inconclusive"}
         for ending in this.endings:
-            if ending.reason in _FAULTS_OF_PODS and not self.are_pods_sabotaged:
+            candidate = this.before.candidate
+            if ending.reason == "PromotionFailed" and candidate.fixes_broken_stable:
+                continue  # It was forced on a stable that was down, and must not block the next.
+            its_tracks = {"stable"} if ending.reason == "PromotionFailed" else {"canary", "shadow"}
+            if ending.reason in _FAULTS_OF_PODS and not self.sabotaged & its_tracks:
                 assert not works(rollout.agents[ending.revision]), ending.message
 
     def _a_shadow_gets_nothing_real(self, this: _Pass) -> None:

@@ -20,6 +20,9 @@ def try_candidate(context: Context, status: Status) -> Step:
     world, candidate = context.world, status.candidate.but(launched=True)
     is_outage = blaming.is_outage(candidate, world.stable.active)
     candidate = watch_pods(context, candidate, world.canary, context.could_work, is_outage)
+    if _fails_like_stable(context, status, candidate):
+        # Nor is it a repair any more: after an outage it may only be the first to recover.
+        return Step(status.but(candidate=candidate.but(fixes_broken_stable=False)))
     candidate = measuring.on_current_source(candidate, context.spec.canary.analysis)
     candidate = candidate.but(evidence=measuring.take_in_look(context, candidate.evidence))
     status = status.but(candidate=candidate)
@@ -63,6 +66,13 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
         return Note("Draining", "Waiting", message)
     is_repair = status.candidate.fixes_broken_stable and context.could_work
     return None if world.has_slot or is_repair else Note.waiting_for_slot()
+
+
+def _fails_like_stable(context: Context, status: Status, candidate: Candidate) -> bool:
+    """It came while a stable that used to work was down, so one outage may explain both."""
+    assert status.stable
+    may_be_outage = candidate.fixes_broken_stable and status.stable.started
+    return may_be_outage and bool(pod_failure(context, candidate, context.world.canary, "canary"))
 
 
 def _is_the_fix(context: Context, status: Status) -> bool:

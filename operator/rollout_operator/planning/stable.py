@@ -69,6 +69,12 @@ def _way_out(context: Context, status: Status) -> str:
             "It went down during the shadow, so that decides nothing. If the candidate is the fix, "
             f"run this, and then promote its canary: {context.command('promote', candidate)}"
         )
+    since = status.stable.troubled_since if status.stable else None
+    if since and candidate.began_at and since <= candidate.began_at:
+        return (
+            "The canary's pods failed too, which may be an outage and decides nothing. Change the "
+            f"template or, if the canary is the fix, run: {context.command('promote', candidate)}"
+        )
     return (
         "It went down during the canary, so that decides nothing. If the canary is the fix, run: "
         f"{context.command('promote', candidate)}"
