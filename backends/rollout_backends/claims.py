@@ -51,6 +51,10 @@ class Source:
         # NATS makes one group of all the subscriptions that match and have one queue's name.
         return cls(f"Queue {name}", where) if is_core else cls(f"Consumer {name} on stream {where}")
 
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.group.encode()).hexdigest()[:32]
+
     def __str__(self) -> str:
         return self.group if self.subject == ">" else f"{self.group} on subject {self.subject}"
 
@@ -77,9 +81,8 @@ class Claims:
     """One rollout's dealings with one source."""
 
     def __init__(self, jetstream: JetStream, names: Names, source: Source) -> None:
-        key = hashlib.sha256(source.group.encode()).hexdigest()[:32]
-        self._entry = Entry(jetstream, CLAIMS_BUCKET, key)
-        self._turn = _turns.setdefault((jetstream, key), asyncio.Lock())
+        self._entry = Entry(jetstream, CLAIMS_BUCKET, source.key)
+        self._turn = _turns.setdefault((jetstream, source.key), asyncio.Lock())
         self._names = names
         self._source = source
 

@@ -5,6 +5,7 @@ import { connect } from "@nats-io/transport-node";
 
 const { env } = process;
 const { AGENTROLLOUT_STREAM: stream, AGENTROLLOUT_CONSUMER: consumer } = env;
+const domain = env.AGENTROLLOUT_JETSTREAM_DOMAIN;
 // A shadow or a control works on copies of real tasks, and must change nothing real.
 const isolated = !["stable", "canary"].includes(env.AGENTROLLOUT_TRACK);
 const stopping = new AbortController();
@@ -51,7 +52,7 @@ async function pull() {
   let lane;
   while (!stopping.signal.aborted && !nats.isClosed()) {
     try {
-      lane ??= await jetstream(nats).consumers.get(stream, consumer);
+      lane ??= await jetstream(nats, { domain }).consumers.get(stream, consumer);
       const message = await lane.next({ expires: 1000 });
       if (message) await work(message);
     } catch (error) {

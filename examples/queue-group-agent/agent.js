@@ -9,6 +9,7 @@ import { observe } from "./metrics.js";
 
 const { env } = process;
 const { AGENTROLLOUT_STREAM: stream, AGENTROLLOUT_CONSUMER: consumer } = env;
+const domain = env.AGENTROLLOUT_JETSTREAM_DOMAIN;
 const track = env.AGENTROLLOUT_TRACK;
 // A shadow or a control works on copies of real tasks, and must change nothing real.
 const isolated = !["stable", "canary"].includes(track);
@@ -64,7 +65,7 @@ const nats = await connect({
   maxReconnectAttempts: -1,
 });
 // This joins the deliver group. If the consumer is not there yet, the pod ends and is restarted.
-const lane = await jetstream(nats).consumers.getPushConsumer(stream, consumer);
+const lane = await jetstream(nats, { domain }).consumers.getPushConsumer(stream, consumer);
 const messages = await lane.consume({ callback: start });
 const keepAlive = setInterval(() => inHand.forEach((_, message) => message.working()), 1000);
 

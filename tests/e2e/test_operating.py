@@ -1,6 +1,9 @@
 """The requests about a whole rollout, given as a user without the plugin would."""
 
 from rollout_api.keys import ANNOTATION_REQUEST
+from rollout_api.spec import Tasks
+from rollout_backends.claims import Source
+from rollout_backends.names import CLAIMS_BUCKET
 from waiting import wait_for
 
 
@@ -28,6 +31,11 @@ def _as_old_pod(rollout):
 
 def latest_outputs(rollout):
     return {record.output for _, record in rollout.traffic.records[-100:]}
+
+
+def claims_on(jetstream, name):
+    source = Source.of(Tasks(jetstream={"stream": name.upper(), "consumer": name}))
+    return jetstream.get_last_msg(f"KV_{CLAIMS_BUCKET}", f"$KV.{CLAIMS_BUCKET}.{source.key}")
 
 
 def test_undo_and_release_keep_the_old_prompt_and_need_no_router(new_rollout, sandbox):
@@ -59,6 +67,8 @@ def test_undo_and_release_keep_the_old_prompt_and_need_no_router(new_rollout, sa
     ask(rollout, "release")
     rollout.wait(lambda s: s.release.done)
     wait_for(lambda: not rollout.get("aro", rollout.name)["metadata"].get("finalizers"))
+    claims = rollout.jetstream(lambda js: claims_on(js, rollout.name))
+    assert claims.data == b"[]"
 
     rollout.kubectl("delete", "aro", rollout.name)
     deployments = rollout.get("deployments")["items"]

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentrollout.contract import MAX_RECORD_BYTES
 from agentrollout.pulling import Puller
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, SOURCE, connection_to, pod_environment
@@ -267,3 +268,14 @@ async def test_keys_stay_on_the_canary_through_a_lapsed_lease_and_a_rise(rig):
     assert set() < first == await chats_on_canary(25)
     assert first < await chats_on_canary(60)
     assert len(stable.tasks) > 40
+
+
+@on_every_release
+async def test_records_and_headers_past_their_limits_are_refused_to_the_sender(rig):
+    await rig.set_up()
+    subject = NAMES.results_subject("stable", "old")
+    await rig.produce(1, bytes(MAX_RECORD_BYTES), subject)
+    with pytest.raises(BackendError, match="size exceeds maximum"):
+        await rig.produce(1, bytes(2 * MAX_RECORD_BYTES), subject)
+    with pytest.raises(BackendError, match="header size exceeds"):
+        await rig.jetstream.request("tasks.acme.new", b"", {"Large": "x" * 64 * 1024})
