@@ -4394,6 +4394,15 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a queue's name, without spaces, * or >
                           rule: self.matches(r'^[^\x00-\x20\x7f*>]+$')
+                      storeReplicas:
+                        default: 1
+                        description: How many JetStream servers keep the rollout's route, results and history.
+                        maximum: 5
+                        minimum: 1
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
                       subject:
                         description: What it subscribes to. It may have wildcards.
                         maxLength: 255

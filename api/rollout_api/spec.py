@@ -83,6 +83,8 @@ class CoreSource(Model):
     """What it subscribes to. It may have wildcards."""
     queue: QueueName
     """The queue group's name."""
+    store_replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    """How many JetStream servers keep the rollout's route, results and history."""
 
 
 class IdSource(Model):

@@ -15,16 +15,14 @@ from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_api.shadow import Shadow
 from rollout_api.spec import RESERVED_SUBJECT, RESERVED_SUBJECT_HELP, Tasks
 from rollout_backends.errors import RefusedError
-from rollout_backends.jetstream import NANOSECONDS, TIMEOUT_SECONDS, Document, JetStream
+from rollout_backends.jetstream import NANOSECONDS, TIMEOUT_SECONDS, Document
 from rollout_backends.lanes import Lane, Lanes, results_stream
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
-from rollout_backends.routes import ROUTES_STREAM
 
 
-async def core_origin(
-    jetstream: JetStream, tasks: Tasks, connection: NatsConnection, namespace: str
-) -> Origin:
+def core_origin(tasks: Tasks, connection: NatsConnection, namespace: str) -> Origin:
+    assert tasks.core
     subject, queue = tasks.address
     if re.match(RESERVED_SUBJECT, subject):
         raise RefusedError("SourceNotAllowed", f"Subject {subject} {RESERVED_SUBJECT_HELP}.")
@@ -34,13 +32,11 @@ async def core_origin(
             f"Subject {subject} matches subjects that namespace {namespace} may not use. Narrow "
             "it, or widen the connection's subjects in the operator's configuration.",
         )
-    routes = await jetstream.find(f"STREAM.INFO.{ROUTES_STREAM}")
     return Origin(
         stream=subject,
         consumer=queue,
         delivery="Core",
-        # There is no stream of the user's to follow.
-        replicas=routes["config"]["num_replicas"] if routes else 1,
+        replicas=tasks.core.store_replicas,
         # No agent says that it is still working, so a task is its own for the whole timeout.
         ack_wait=int((tasks.timeout.total_seconds() + 1) * NANOSECONDS),
         allowed_subjects=connection.subjects_of(namespace),

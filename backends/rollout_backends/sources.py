@@ -14,7 +14,7 @@ async def inspect_source(
 ) -> Origin:
     if tasks.jetstream:
         return await inspect_origin(jetstream, tasks.jetstream, connection, namespace)
-    return await core_origin(jetstream, tasks, connection, namespace)
+    return core_origin(tasks, connection, namespace)
 
 
 def lanes_of(jetstream: JetStream, names: Names, tasks: Tasks) -> Lanes:

@@ -56,7 +56,7 @@ class Core:
 
     async def set_up(self, timeout=60, shadow=None):
         self.timeout, tasks = timeout, tasks_on(PATTERN, timeout)
-        self.origin = await core_origin(self.operator.jetstream, tasks, self.connection, "acme")
+        self.origin = core_origin(tasks, self.connection, "acme")
         await self.lanes.ensure(self.origin, shadow=shadow)
 
     async def route(self, weight=0, *, pods=1, fed=(), **fields):
@@ -375,8 +375,8 @@ async def test_a_copy_that_is_never_answered_is_given_twice_and_is_a_failure(cor
     ("subject", "cause"),
     [("tasks.*.new", "may not use"), (">", "first token"), ("agentrollout.acme.>", "first token")],
 )
-async def test_a_subject_that_is_not_the_namespaces_is_refused(rig, subject, cause):
+def test_a_subject_that_is_not_the_namespaces_is_refused(subject, cause):
     allowed = {"subjects": ("tasks.{namespace}.>",)}
-    connection = connection_to(rig.url).model_copy(update=allowed)
+    connection = connection_to("nats://127.0.0.1").model_copy(update=allowed)
     with pytest.raises(RefusedError, match=cause):
-        await core_origin(rig.jetstream, tasks_on(subject), connection, "acme")
+        core_origin(tasks_on(subject), connection, "acme")
