@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import socket
@@ -47,6 +48,8 @@ def run(connections: Connections, settings: Settings) -> None:
     """Reconcile until SIGTERM or SIGINT."""
     # Without it, Kopf looks up its user's name, and crashes under a UID that has none.
     os.environ.setdefault("POD_ID", socket.gethostname())
+
+    gc.freeze()  # Or each full collection would stop the event loop to visit every module.
 
     async def main() -> None:
         async with ApiClient(await load_configuration()) as api:

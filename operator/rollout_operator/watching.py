@@ -66,9 +66,18 @@ class _EndlessBackOffs:
         return itertools.chain((1, 1, 2, 3, 5), itertools.repeat(10))
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """Kopf would copy each rollout at each event, for a kind of handler that we do not have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.queueing.idle_timeout = 0.5  # Until then, a task holds on to the whole rollout.
     settings.scanning.disabled = True  # It would need to list namespaces and CRDs.
     settings.networking.request_timeout = TIMEOUT_SECONDS
     settings.networking.connect_timeout = TIMEOUT_SECONDS

@@ -9,6 +9,7 @@ import logging
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -37,9 +38,14 @@ class _Queue:
     places: int
     patience_seconds: float
     """A pass that takes longer is waiting for a server, and gives its place to the next."""
+    most_running: float
+    """Or a server that is slow for all would get ever more passes, until each timed out. One
+    namespace may have a quarter."""
     waiting: dict[str, dict[Names, float]] = field(default_factory=dict)
     """By namespace, and since when."""
     placed: set[asyncio.Task[None]] = field(default_factory=set)
+    running: Counter[str] = field(default_factory=Counter)
+    """By namespace."""
 
     def add(self, names: Names) -> None:
         self.waiting.setdefault(names.namespace, {})[names] = time.monotonic()
@@ -53,8 +59,11 @@ class _Queue:
         return time.monotonic() - since
 
     def next_up(self) -> Names | None:
-        has_work = self.waiting and len(self.placed) < self.places
-        return next(iter(next(iter(self.waiting.values())))) if has_work else None
+        if len(self.placed) < self.places and self.running.total() < self.most_running:
+            for namespace, waiting in self.waiting.items():
+                if self.running[namespace] < self.most_running / 4:
+                    return next(iter(waiting))
+        return None
 
 
 @dataclass(slots=True)
@@ -78,9 +87,9 @@ class WorkQueue:
         self._reconcile = reconcile
         self._is_urgent = is_urgent
         self._queues: dict[Priority, _Queue] = {
-            "urgent": _Queue(places=8, patience_seconds=0.1),
-            "edit": _Queue(places=8, patience_seconds=0.5),
-            "routine": _Queue(places=4, patience_seconds=0.5),
+            "urgent": _Queue(places=8, patience_seconds=0.1, most_running=math.inf),
+            "edit": _Queue(places=8, patience_seconds=0.5, most_running=32),
+            "routine": _Queue(places=4, patience_seconds=0.5, most_running=16),
         }
         self._entries: dict[Names, _Entry] = {}
         self._passes: dict[asyncio.Task[None], tuple[Names, float]] = {}
@@ -140,6 +149,7 @@ class WorkQueue:
             task = asyncio.create_task(self._run(names, entry))
             self._passes[task] = (names, time.monotonic())
             queue.placed.add(task)
+            queue.running[names.namespace] += 1
             patience = loop.call_later(queue.patience_seconds, self._vacate, priority, task)
             task.add_done_callback(partial(self._end, priority, patience))
 
@@ -149,7 +159,8 @@ class WorkQueue:
 
     def _end(self, priority: Priority, patience: asyncio.Handle, task: asyncio.Task[None]) -> None:
         patience.cancel()
-        del self._passes[task]
+        names, _ = self._passes.pop(task)
+        self._queues[priority].running -= Counter([names.namespace])
         self._vacate(priority, task)
 
     async def _run(self, names: Names, entry: _Entry) -> None:

@@ -26,6 +26,9 @@ def fleet_dashboard() -> str:
     }
     routed = FLEET.rate("router_tasks_total", by="track")
     moved = FLEET.rate("router_moved_tasks_total", by="to")
+    passes = "rate(agentrollout_operator_passes_total[$__rate_interval])"
+    waits = "rate(agentrollout_operator_queue_wait_seconds_bucket[$__rate_interval])"
+    slowest_waits = f"histogram_quantile(0.99, sum by (priority, le) ({waits}))"
     rows: Rows = [
         [
             _stat("Rollouts", f"count({FLEET.gauge('info')})"),
@@ -58,6 +61,10 @@ def fleet_dashboard() -> str:
                 f"time() - {FLEET.gauge('last_pass_timestamp_seconds')}",
                 "s",
             ),
+        ],
+        [
+            Panel("Passes", {"{{result}}": f"sum by (result) ({passes})"}, "ops"),
+            Panel("Wait for a pass, 99th percentile", {"{{priority}}": slowest_waits}, "s"),
         ],
     ]
     return dashboard("fleet", "agentrollout: fleet", rows)

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
+from urllib.request import getproxies_environment
 
 import aiohttp
 import yaml
@@ -62,6 +63,8 @@ async def load_configuration() -> client.Configuration:
         where = os.getenv("KUBECONFIG") or "~/.kube/config"
         message = f"{where} names no usable cluster. Set KUBECONFIG to one that does. ({error})"
         raise ConfigurationError(message) from None
+    # Otherwise aiohttp looks for a proxy and a .netrc before each call, each time on a thread.
+    configuration.client_session_kwargs = {"trust_env": bool(getproxies_environment())}
     return configuration
 
 
