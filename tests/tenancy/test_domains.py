@@ -1,5 +1,8 @@
 """Everything runs on a leaf node, and JetStream is only on the other side of its link."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import nats_rig
@@ -9,22 +12,29 @@ from nats_fixtures import on_every_release
 from nats_rig import NAMES, Rig
 from rollout_api.connections import ConfigurationError, load_connections
 from rollout_backends.binding import PullListener
+from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
 from rollout_backends.probing import router_pulls
 from rollout_backends.shadow.trespass import TrespassWatch
+from rollout_operator.edge.claiming import Claimant
 from rollout_sandbox.loopback import Port
 from rollout_sandbox.nats_server import NatsServer
 from waiting import eventually, wait_for
 
 
 @pytest.fixture
-def servers(tmp_path, release):
+def users():
+    return ""
+
+
+@pytest.fixture
+def servers(tmp_path, release, users):
     link = Port()
     hub_config = f'jetstream {{domain: hub}}\nleafnodes {{listen: "{link.address}"}}'
     leaf_config = f'leafnodes {{remotes: [{{url: "nats://{link.address}"}}]}}'
     with (
         NatsServer(tmp_path / "hub", release, hub_config) as hub,
-        NatsServer(tmp_path / "leaf", release, leaf_config, jetstream=False) as leaf,
+        NatsServer(tmp_path / "leaf", release, f"{leaf_config}\n{users}", jetstream=False) as leaf,
     ):
         wait_for(lambda: "Leafnode connection created" in hub.process.log_path.read_text())
         yield {"hub": hub, "leaf": leaf}
@@ -106,6 +116,47 @@ async def test_the_operator_hears_pulls_on_its_own_side(rig, servers):
     rig.start_agent(None, stream="TASKS", consumer="support")
     await eventually(lambda: watch.watch(NAMES, rig.origin, lambda: None))
     assert "Leafnode connection closed" not in servers["hub"].process.log_path.read_text()
+
+
+def users_on_a_leaf():
+    """The manual's permissions, changed as it says for a domain."""
+    manual = (Path(__file__).parents[2] / "docs" / "nats.md").read_text(encoding="utf-8")
+    [listed] = re.findall(r"```\n(OPERATOR_USER.*?)```", manual, re.S)
+    listed = re.sub(
+        r"subscribe: \[.*?]", lambda m: m[0].replace("$JS.API.", "*.hub.API."), listed, flags=re.S
+    )
+    listed = listed.replace("$JS.API.", "$JS.hub.API.").replace('"$KV.', '"$JS.hub.API.$KV.')
+    users = "".join(
+        f"{{user: {user}, password: secret, permissions: ${user.upper()}_USER}}\n"
+        for user in ("operator", "router", "stable", "shadow")
+    )
+    users += "{user: admin, password: secret}"
+    return f"{listed}no_auth_user: admin\nauthorization {{users: [{users}]}}"
+
+
+@pytest.mark.parametrize("users", [users_on_a_leaf()], ids=["listed"])
+async def test_the_listed_permissions_are_enough_on_a_leaf_node(rig, servers):
+    def url_of(user):
+        return rig.url.replace("//", f"//{user}:secret@")
+
+    await rig.create_stream(subjects=["tasks.>"])
+    await rig.create_consumer()
+    async with Rig(url_of("operator")) as operator:
+        await operator.adopt()
+        await operator.route()
+        route = await operator.routes.read(NAMES)
+        await Claimant().claim(
+            None, operator.jetstream, NAMES, Source.of_route(route), operator.origin, route
+        )
+        listener = PullListener(operator.client)
+        await listener.heard(NAMES, "stable", "old")
+        agent = rig.start_agent("stable", url=url_of("stable"))
+        rig.start_router(url_of("router"))
+        ids = await rig.produce(3)
+        await rig.drained()
+        await eventually(lambda: listener.heard(NAMES, "stable", "old"))
+    assert agent.ids == ids
+    assert "Violation" not in servers["leaf"].process.log_path.read_text()
 
 
 async def test_without_the_domain_the_error_asks_for_it(servers):

@@ -2,8 +2,6 @@
 
 import dataclasses
 
-import pytest
-
 from nats_rig import NAMES, Rig
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
@@ -19,7 +17,6 @@ STREAMS = [
 BUCKETS = [f"KV_agentrollout_{purpose}" for purpose in ("routes", "claims", "checkpoints")]
 
 
-@pytest.mark.parametrize("release", ["oldest", "newest"])
 async def test_our_streams_follow_the_origins_replicas_and_keep_their_tasks(tmp_path, release):
     with NatsCluster(tmp_path, release) as cluster:
         async with Rig(cluster.url) as rig, shadow_rig(rig) as feed:
