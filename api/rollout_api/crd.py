@@ -89,7 +89,7 @@ def _spec_schema() -> Schema:
     fields = spec["properties"]
     fields["template"] = {"description": fields["template"]["description"]} | pod_template_schema()
     for section in ("canary", "isolation"):
-        type_override_entries(fields[section]["properties"]["overrides"])
+        type_override_entries(fields[section]["properties"]["overrides"], fields["template"])
     return spec
 
 

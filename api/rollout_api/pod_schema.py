@@ -49,9 +49,9 @@ def pod_template_schema() -> Schema:
     return to_structural(template, omit={"title", "description", "default", RULES})
 
 
-def type_override_entries(overrides: Schema) -> None:
+def type_override_entries(overrides: Schema, template: Schema) -> None:
     """Give each entry of `overrides` the schema of what it replaces in the template."""
-    pod = pod_template_schema()["properties"]["spec"]["properties"]
+    pod = template["properties"]["spec"]["properties"]
     container = pod["containers"]["items"]["properties"]
     ours = overrides["properties"]["containers"]["items"]["properties"]
     overrides["properties"]["volumes"]["items"] = _bounded(pod["volumes"]["items"])
