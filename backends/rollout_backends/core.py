@@ -1,7 +1,7 @@
 """What stands in for a consumer and the lanes on core NATS, where nothing is stored or acked.
 
-The routers keep a marker for each task in a pod's hand, so the planner sees lanes as ever. A push
-consumer that never has a message shows whether a track has a subscriber.
+The routers count each task, and keep a marker while it is in a pod's hand, so the planner sees
+lanes as ever. A push consumer that never has a message shows whether a track has a subscriber.
 """
 
 import contextlib
@@ -59,10 +59,12 @@ async def router_answers(client: Client, names: Names) -> bool:
 class CoreLanes(Lanes):
     async def read(self, track: Track) -> Lane | None:
         state = await self._markers(track)
-        if not state:
+        count = await self._jetstream.find_own(self._names.count_stream(track))
+        if not state or not count:
             return None
         subscribers = int(bool(await self.has_subscriber(track)))
-        return Lane(in_hand=_count(state), waiting_pulls=subscribers, deliveries=state["last_seq"])
+        deliveries = count["state"]["last_seq"]
+        return Lane(in_hand=_count(state), waiting_pulls=subscribers, deliveries=deliveries)
 
     async def stored(self, track: Track | None = None) -> int:
         return _count(await self._markers(track or "*"))
@@ -88,16 +90,13 @@ class CoreLanes(Lanes):
     ) -> None:
         names = self._names
         await self._jetstream.ensure_stream(results_stream(names, origin, shadow))
-        await self._jetstream.ensure_stream(
-            {
-                "name": names.held_stream,
-                "subjects": [names.subject("held", "*")],
-                "storage": "file",
-                "num_replicas": origin.replicas,
-                "max_age": origin.ack_wait,
-                "duplicate_window": NANOSECONDS,
-            }
-        )
+        shared = {"storage": "file", "num_replicas": origin.replicas}
+        for track in TRACKS:
+            count = {"name": names.count_stream(track), "subjects": [names.subject("count", track)]}
+            await self._jetstream.ensure_stream(shared | count | {"max_msgs": 1})
+        held = {"name": names.held_stream, "subjects": [names.subject("held", "*")]}
+        expiring = {"max_age": origin.ack_wait, "duplicate_window": NANOSECONDS}
+        await self._jetstream.ensure_stream(shared | held | expiring)
         for track in (*TRACKS, *(ISOLATED_TRACKS if shadow else ())):
             if await self._detector(track) is None:
                 config = {
@@ -118,7 +117,8 @@ class CoreLanes(Lanes):
 
     async def delete_if_empty(self, *, keep_results: bool = False) -> bool:
         """A marker is no task, so none is kept."""
-        await self._jetstream.delete_own(self._names.held_stream)
+        for stream in (self._names.held_stream, *map(self._names.count_stream, TRACKS)):
+            await self._jetstream.delete_own(stream)
         await self._delete_records(keep_results=keep_results)
         return True
 

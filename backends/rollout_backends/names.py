@@ -73,6 +73,10 @@ class Names:
     def tally_subject(self) -> str:
         return self.subject("tally")
 
+    def count_stream(self, track: Track) -> str:
+        """On core NATS, its last sequence is how many tasks the track has been given."""
+        return self._stream(track)
+
     def stream_of(self, track: Track) -> str:
         """Where the track's pods pull from."""
         return self.mirror_stream if track in ISOLATED_TRACKS else self.lanes_stream

@@ -164,6 +164,7 @@ class Relay:
         if not (parcel := self._unconfirmed.pop(task, None)):
             return
         line, to_canary = self._line, task.track == "canary"
+        await line.client.publish(line.names.subject("count", task.track))
         line.totals.stored[task.track] += 1
         line.totals.spilled += task.in_share and not to_canary
         if task.attempt is not None:

@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import nats
@@ -120,6 +121,9 @@ class Core:
             return (await self.lanes.read(track)).in_hand == count
 
         await eventually(shows, what=f"{count} tasks in {track}'s hands")
+
+    async def has_had(self, track, count):
+        return (await self.lanes.read(track)).deliveries == count
 
     async def tallies(self):
         stored = await self.admin.messages(NAMES.results_stream, NAMES.tally_subject)
@@ -270,6 +274,8 @@ async def test_ids_keys_and_subjects_arrive_and_the_tallies_are_true(core):
     tallies = await eventually(counted)
     assert (tallies["stable"], tallies["canary"]) == (len(stable.tasks), len(canary.tasks))
     assert 0 < tallies["withheld"] <= 41
+    for track in ("stable", "canary"):
+        await eventually(partial(core.has_had, track, tallies[track]))
 
 
 @on_both_ends
