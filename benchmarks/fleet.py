@@ -27,6 +27,7 @@ from kubernetes.aio.client import ApiClient
 from nats.aio.client import Client
 
 from benchmarks.fleet_stand_ins import StandIns, agent_rollout
+from benchmarks.verdicts.figures import table
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import Names
 from rollout_operator.edge.kube import CONFIG_MAPS, ROLLOUTS, Kube, Resource
@@ -290,10 +291,10 @@ def run(count: int, seconds: float) -> Figures:
         return asyncio.run(measure(sandbox, count, seconds))
 
 
-def table(runs: dict[int, Figures]) -> str:
+def report(runs: dict[int, Figures]) -> str:
     least, most = min(runs), max(runs)
-    rows = [["Measure", *(f"{count:,} rollouts" for count in runs), "Growth", "Target", "Met"]]
-    rows.append(["---"] * len(rows[0]))
+    header = ["Measure", *(f"{count:,} rollouts" for count in runs), "Growth", "Target", ""]
+    rows = []
     for measure in runs[most]:
         first, last = runs[least][measure], runs[most][measure]
         growth = last / first if measure.grows and first and least < most else None
@@ -308,21 +309,21 @@ def table(runs: dict[int, Figures]) -> str:
                 *(f"{figures[measure]:.{measure.digits}f}" for figures in runs.values()),
                 f"{growth:.1f}x" if growth else "",
                 "; ".join(targets),
-                "" if not targets else "yes" if all(targets.values()) else "**no**",
+                "" if not targets else "met" if all(targets.values()) else "**missed**",
             ]
         )
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return table(header, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rollouts", type=int, nargs="+", default=[100, 1000], metavar="COUNT")
-    parser.add_argument("--seconds", type=int, default=30, help="of idling, and of editing")
+    parser.add_argument("--seconds", type=int, default=60, help="of idling, and of editing")
     options = parser.parse_args()
     if min(options.rollouts) < ROLLOUTS_A_NAMESPACE or options.seconds < 1:
         parser.error(f"--rollouts must be at least {ROLLOUTS_A_NAMESPACE}, and --seconds positive")
     runs = {count: run(count, options.seconds) for count in sorted(options.rollouts)}
-    print(table(runs), __doc__.partition("\n\n")[2], sep="\n\n", end="")
+    print(report(runs), __doc__.partition("\n\n")[2], sep="\n\n", end="")
     print(
         f"Each canary's rollout gets {TASKS_A_MINUTE} tasks a minute, and the fleet "
         f"{EDITS_A_SECOND} edits a second. {os.cpu_count()} cores."

@@ -1,7 +1,7 @@
 """Reading the results stream: the agents' records, and the routers' tallies beside them."""
 
 import contextlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +14,7 @@ from rollout_analyzers.staging import KEY_CELLS, StageBuilder, routed_keys
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Definition
 from rollout_api.model import Stored
+from rollout_backends.first_seen import FirstSeen
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import Names
 from rollout_backends.stream_reading import read_stream
@@ -74,7 +75,7 @@ class Results:
         self._jetstream = jetstream
         self._names = names
         # Only a cache: it is filled again from the messages before the window.
-        self._first_seen_at: OrderedDict[int, int] = OrderedDict()
+        self._first_seen_at = FirstSeen(2 * _REMEMBERED_MESSAGES)
         self._remembered = (0, 0)
 
     async def last_sequence(self) -> int:
@@ -127,11 +128,7 @@ class Results:
 
     def _is_first(self, task_id: str, sequence: int) -> bool:
         # By sequence, so that reading a window again, after a failed status write, counts the same.
-        # By hash, so that an agent's long ids cannot fill the operator's memory.
-        first = self._first_seen_at.setdefault(hash(task_id), sequence)
-        if len(self._first_seen_at) > 2 * _REMEMBERED_MESSAGES:
-            self._first_seen_at.popitem(last=False)
-        return first == sequence
+        return self._first_seen_at.note(task_id, sequence) == sequence
 
 
 def _keys(tallies: list[Tally]) -> Stage:

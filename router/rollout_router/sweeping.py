@@ -24,6 +24,7 @@ from rollout_backends.jetstream import Document, JetStreamError
 from rollout_backends.lanes import Lane
 from rollout_router.line import MAX_BATCH, Line
 from rollout_router.parcel import Parcel, lines_of
+from rollout_router.share import LeasedRoute
 from rollout_router.storing import Receipt
 from rollout_router.verbatim import header_lines
 
@@ -51,7 +52,7 @@ class Sweeper:
         self._guilty_at: dict[_Suspect, float] = {}
         self._sweep_at = 0.0
         self._stored_at_last_sweep: dict[Track, int] = {}
-        self._may_skip_sweeps = False
+        self._empty_under: LeasedRoute | None = None
         self._reclaimer = Puller(line.client, self._stream, "canary")
         self._stand_in = Receiver(
             line.client, self._stream, "canary", line.names.deliver_subject("canary"), "canary"
@@ -80,6 +81,9 @@ class Sweeper:
 
     async def _step(self) -> None:
         line = self._line
+        if self._is_quiet and not self._exhausted and time.monotonic() < self._next_sweep:
+            await line.sweep_alarm.sleep(_SWEEP_SECONDS)
+            return
         reclaiming = not line.leased.live_share and await self._reclaim()
         if time.monotonic() >= self._next_sweep:
             await self._sweep()
@@ -87,7 +91,7 @@ class Sweeper:
         if stuck := [track for track in TRACKS if not await self._move_exhausted(track)]:
             raise UnavailableError("NatsError", f"Could not move a task from the {stuck[0]} lane.")
         if not reclaiming and not self._exhausted:
-            wake_at = self._next_sweep
+            wake_at = min(self._next_sweep, time.monotonic() + _SWEEP_SECONDS)
             if line.leased.live_share:
                 wake_at = min(wake_at, line.leased.lease_ends)
             await line.sweep_alarm.sleep(wake_at - time.monotonic())
@@ -144,9 +148,9 @@ class Sweeper:
         """Advisories are not stored, so one that no router heard must be made up for."""
         suspects: list[_Suspect] = []
         stored, before = dict(self._line.totals.stored), self._stored_at_last_sweep
-        self._stored_at_last_sweep, self._may_skip_sweeps = stored, False
+        self._stored_at_last_sweep, self._empty_under, leased = stored, None, self._line.leased
         if not await self._line.lanes.stored():
-            self._may_skip_sweeps = stored == before
+            self._empty_under = leased if stored == before else None
         else:
             for track in TRACKS:
                 suspects += await self._suspects(track)
@@ -161,11 +165,15 @@ class Sweeper:
         self._sweep_at = min([now + _SWEEP_SECONDS, *self._guilty_at.values()])
 
     @property
-    def _next_sweep(self) -> float:
-        """Most lanes of a fleet are empty, and have had no task since the last sweep."""
+    def _is_quiet(self) -> bool:
+        """Most lanes of a fleet are empty, and have had no task or route since the last sweep."""
         has_news = self._line.totals.stored != self._stored_at_last_sweep
-        is_quiet = self._may_skip_sweeps and not has_news and not self._line.leased.route.canary
-        return self._sweep_at + is_quiet * _SWEEPS_SKIPPED_WHEN_QUIET * _SWEEP_SECONDS
+        leased = self._line.leased
+        return self._empty_under is leased and not has_news and not leased.route.canary
+
+    @property
+    def _next_sweep(self) -> float:
+        return self._sweep_at + self._is_quiet * _SWEEPS_SKIPPED_WHEN_QUIET * _SWEEP_SECONDS
 
     def _grace_seconds(self, suspect: _Suspect) -> float:
         if suspect.is_settled:
