@@ -101,10 +101,10 @@ def time_commands(directory: Path, count: int) -> Iterator[tuple[str, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", type=int, nargs="*", default=SIZES, help="numbers of tasks")
-    rows: list[tuple[str, ...]] = []
-    for count in parser.parse_args().sizes:
-        with tempfile.TemporaryDirectory() as name:
-            rows += time_commands(Path(name), count)
+    sizes = parser.parse_args().sizes
+    with tempfile.TemporaryDirectory() as name:
+        list(time_commands(Path(name), min(SIZES)))  # Only to write the bytecode.
+        rows = [row for count in sizes for row in time_commands(Path(name), count)]
     header = ("Command", "Size", "Time", "CPU", "Parsing alone")
     show("**Commands on files**, in seconds:", header, sorted(rows, key=lambda row: row[0]))
 

@@ -6,7 +6,6 @@ operator is stopped and rollouts are added, and those that only read run several
 
 import argparse
 import json
-import os
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +35,7 @@ READING = (
 
 
 def run(ours: Installed, command: str) -> Timed:
-    return timed(command.split(), os.environ | ours.sandbox.exports)
+    return timed(command.split(), ours.sandbox.exports)
 
 
 def steer(ours: Installed) -> Iterator[tuple[str, ...]]:

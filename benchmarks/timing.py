@@ -1,5 +1,6 @@
 """Timing a command from start to exit."""
 
+import os
 import resource
 import subprocess
 import time
@@ -15,8 +16,10 @@ class Timed(NamedTuple):
     output: bytes
 
 
-def timed(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Timed:
+def timed(argv: Sequence[str], exports: Mapping[str, str] = {}) -> Timed:
     """A verdict is an exit code too, so a command has failed if it prints no result."""
+    # An installed program has its bytecode, and this one gets it in its first run.
+    environment = {**os.environ, **exports, "PYTHONDONTWRITEBYTECODE": ""}
     began, used = time.perf_counter(), _cpu_seconds()
     done = subprocess.run(
         argv, env=environment, capture_output=True, check=False, timeout=TIMEOUT_SECONDS

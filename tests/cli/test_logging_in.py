@@ -178,7 +178,10 @@ def test_usage_shows_the_plugin_as_it_is_typed(plane):
     )
 
 
-@pytest.mark.parametrize(("module", "also"), [("listing", "pydantic"), ("showing", "nats")])
+@pytest.mark.parametrize(
+    ("module", "also"),
+    [("listing", "pydantic"), ("showing", "nats"), ("steering", "nats"), ("awaiting", "nats")],
+)
 def test_the_everyday_commands_load_nothing_heavy(module, also):
     heavy = {"kubernetes", "aiohttp", "requests", also}
     code = f"import sys, rollout_cli.plugin.{module}; print({heavy} & set(sys.modules))"

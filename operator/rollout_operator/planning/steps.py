@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rollout_api.keys import ANNOTATION_REQUEST
 from rollout_api.spec import Spec
 from rollout_api.status import Candidate, Conclusion, Fault, Result, ShadowRun, Status
-from rollout_operator.planning.world import World
+
+if TYPE_CHECKING:  # The plugin imports this module, and must not load the backends.
+    from rollout_operator.planning.world import World
 
 MAX_HISTORY = 20
 MAX_FORMER_STABLE = 5
@@ -17,7 +20,7 @@ SHADOW_ONLY = "shadow"
 @dataclass(frozen=True)
 class Context:
     spec: Spec
-    world: World
+    world: "World"
     now: datetime
 
     @property
