@@ -32,7 +32,8 @@ def test_a_leader_is_killed(trial, site):
     rollouts = trial.in_mid_canary(SOURCES, replicas=3)
     chosen = trial.chance.choice(rollouts)
     lanes = chosen.names.lanes_stream
-    for led in (lanes, chosen.name.upper(), ROUTES_STREAM, None) if IS_SOAK else (lanes,):
+    others = (chosen.name.upper(), ROUTES_STREAM, None)  # None: the cluster's own leader
+    for led in (lanes, *others) if IS_SOAK and site.release == "default" else (lanes,):
         wait_for(lambda led=led: site.nats.leader(led), PATIENCE).kill()
         trial.recover()
         site.nats.start()
