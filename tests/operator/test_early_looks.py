@@ -78,17 +78,18 @@ async def test_a_canary_that_fails_every_task_is_rolled_back_before_a_look_is_du
     assert canary.this.memory.alarm is None
 
 
-async def test_an_outage_of_both_tracks_makes_few_passes_and_no_evidence(canary, monkeypatch):
+async def test_an_outage_of_both_tracks_makes_few_passes_and_no_evidence(rig, monkeypatch):
     monkeypatch.setattr(alarm, "PAUSES", (0, 0, 0))
-    canary.this.memory = Memory("uid", "default")
+    canary = Canary(rig)
+    await rig.set_up()
     await canary.observe()
     await canary.report("stable", "errored", 200)
     await canary.report("canary", "errored", 200)
     _, listening = canary.this.memory.alarm
-    await eventually(lambda: not listening._pauses)
+    await eventually(lambda: canary.wakes >= 3 and listening._heard >= alarm.MAX_RECORDS)
 
     assert (await canary.observe()).look is None
-    assert listening._heard == alarm.MAX_RECORDS
+    assert (canary.wakes, listening._heard) == (3, alarm.MAX_RECORDS)
 
 
 async def test_a_canary_that_mostly_works_costs_no_pass_and_no_reading(canary, monkeypatch):
