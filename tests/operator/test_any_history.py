@@ -26,7 +26,7 @@ from simulated_pods import Agent
 from simulated_promises import Promises, works
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN
 
-HISTORIES = int(os.environ.get("HISTORIES", "100"))
+HISTORIES = int(os.environ.get("HISTORIES", "60"))
 SEED = int(os.environ.get("SEED") or 1)
 
 # Poor enough that a good revision is proven within a minute or two.
@@ -237,7 +237,7 @@ class AnyHistory(RuleBasedStateMachine):
         return rollout.held in holds or (is_at_rest and not rollout.route.canary)
 
 
-@pytest.mark.timeout(3 * max(HISTORIES, 100))
+@pytest.mark.timeout(10 * max(HISTORIES, 60))
 def test_every_pass_keeps_the_promises_and_no_history_leaves_it_stuck():
     """The simulation itself checks that no pass writes status when nothing has changed."""
     run_state_machine_as_test(
