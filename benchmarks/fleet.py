@@ -33,6 +33,7 @@ from rollout_backends.names import Names
 from rollout_operator.edge.kube import CONFIG_MAPS, ROLLOUTS, Kube, Resource
 from rollout_sandbox.installation import Installation
 from rollout_sandbox.loopback import Port
+from rollout_sandbox.nats_server import NatsServer
 from rollout_sandbox.processes import Process
 
 ROLLOUTS_A_NAMESPACE = 10
@@ -75,6 +76,12 @@ RESTART = Measure("From kill -9 of the operator until all have had a pass, s")
 RESTART_EDIT = Measure("Meanwhile: the slowest edit to action, s", 3, grows=False)
 
 Figures = dict[Measure, float]
+
+
+class Sandbox(Installation):
+    def _new_nats(self) -> NatsServer:
+        # Each results stream reserves 64 MiB, and the default limit follows the free disk.
+        return NatsServer(self.directory / "nats", config="jetstream { max_file_store: 1TB }")
 
 
 def cpu_seconds(process: Process) -> float:
@@ -284,7 +291,7 @@ async def measure(sandbox: Installation, count: int, seconds: float) -> Figures:
 
 
 def run(count: int, seconds: float) -> Figures:
-    with tempfile.TemporaryDirectory() as folder, Installation(Path(folder)) as sandbox:
+    with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         for unused in (sandbox.node, sandbox.controller_manager, sandbox.prometheus):
             unused.kill()
         sandbox.operator.kill()
