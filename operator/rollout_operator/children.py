@@ -146,7 +146,7 @@ def deployment(
 def takes_pushed_tasks(track_deployment: Document) -> bool:
     """Whether it was built with `is_pushed`."""
     first, *_ = containers(track_deployment["spec"]["template"])
-    variables = {each["name"]: each.get("value") for each in first.get("env", [])}
+    variables: dict[str, str] = {each["name"]: each.get("value") for each in first.get("env", [])}
     return variables.get(contract.ENV_QUEUE, "") == variables.get(contract.ENV_TRACK)
 
 

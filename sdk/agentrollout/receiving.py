@@ -4,7 +4,6 @@ The server sends as many as the consumer's `max_ack_pending` allows, wanted or n
 client drops has spent a delivery, so none is dropped here.
 """
 
-import asyncio
 import contextlib
 import time
 
@@ -13,26 +12,26 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
+from agentrollout.arrivals import Arrivals
 from agentrollout.pulling import leave, let_settle
 
 _CONTROL = "100"  # the status of a heartbeat, and of a request for flow control
 _STALLED = "Nats-Consumer-Stalled"
 
 
-class Receiver:
+class Receiver(Arrivals):
     """Used like a `Puller`. It is in the group from `take` until `cancel`."""
 
     def __init__(
         self, client: Client, stream: str, consumer: str, subject: str, group: str
     ) -> None:
+        super().__init__()
         self._client = client
         self._source = f".{stream}.{consumer}."
         self._subject, self._group = subject, group
         self._subscription: Subscription | None = None
         self._active_at = 0.0
-        self._received: list[Msg] = []
         self._resume_subject = ""
-        self._changed = asyncio.Event()
 
     async def take(self, limit: int, expires: float) -> list[Msg]:
         """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
@@ -42,16 +41,7 @@ class Receiver:
             )
         if not self._received:
             await self._resume()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(expires):
-                    await self._changed.wait()
-        self._changed.clear()
-        received, self._received = self._received, []
-        return received
-
-    def interrupt(self) -> None:
-        """Make `take` return now."""
-        self._changed.set()
+        return await self._wait(expires)
 
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
@@ -60,8 +50,7 @@ class Receiver:
         subscription, self._subscription = self._subscription, None
         await leave(self._client, subscription)
         await self._resume()  # Or the rest of the group would wait for a heartbeat.
-        received, self._received = self._received, []
-        return received
+        return self._hand_over()
 
     async def _resume(self) -> None:
         """Flow control is answered only once the tasks before it have been taken."""

@@ -1,7 +1,5 @@
 """Taking tasks from a queue group on core NATS, where nothing is acked or delivered again."""
 
-import asyncio
-import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from agentrollout.arrivals import Arrivals
 from agentrollout.pulling import leave, round_trip
 
 _HEADER_FRAME_BYTES = 12
@@ -52,16 +51,15 @@ class CoreMessage(Msg):
             )
 
 
-class Subscriber:
+class Subscriber(Arrivals):
     """Used like a `Puller`. It is in the group from `join` until `cancel`."""
 
     def __init__(self, client: Client, subject: str, queue: str) -> None:
+        super().__init__()
         self._client = client
         self._subject, self._queue = subject, queue
         self._subscription: Subscription | None = None
         self._numbers = itertools.count()
-        self._received: list[Msg] = []
-        self._changed = asyncio.Event()
 
     async def join(self) -> None:
         self._subscription = await self._client.subscribe(self._subject, self._queue, self._receive)
@@ -69,23 +67,14 @@ class Subscriber:
 
     async def take(self, limit: int, expires: float) -> list[Msg]:
         """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(expires):
-                await self._changed.wait()
-        self._changed.clear()
-        received, self._received = self._received, []
-        return received
-
-    def interrupt(self) -> None:
-        """Make `take` return now."""
-        self._changed.set()
+        return await self._wait(expires)
 
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
         if self._subscription:
             await leave(self._client, self._subscription)
-        received, self._received, self._subscription = self._received, [], None
-        return received
+        self._subscription = None
+        return self._hand_over()
 
     async def _receive(self, message: Msg) -> None:
         self._received.append(

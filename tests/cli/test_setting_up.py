@@ -147,6 +147,17 @@ def test_init_names_what_is_wrong(plugin, words, cause):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
+def test_init_points_a_push_consumers_names_at_the_lane(plugin, plane):
+    plane.kubectl("create", "deployment", "pushed", "--image=agent")
+    plane.kubectl("set", "env", "deployment/pushed", "DELIVER_SUBJECT=a.b", "DELIVER_GROUP=c")
+    printed = plugin("init pushed --stream WORK --consumer pushed").stdout
+    [agent] = yaml.safe_load(printed)["spec"]["template"]["spec"]["containers"]
+    assert {variable["name"]: variable["value"] for variable in agent["env"]} == {
+        "DELIVER_SUBJECT": "$(AGENTROLLOUT_SUBJECT)",
+        "DELIVER_GROUP": "$(AGENTROLLOUT_QUEUE)",
+    }
+
+
 def test_init_adopts_a_queue_group_on_core_nats(plugin, plane):
     plane.kubectl("create", "deployment", "asker", "--image=agent")
     plane.kubectl("set", "env", "deployment/asker", "SUBJECT=ask.*", "QUEUE=ask", "APP=ask")

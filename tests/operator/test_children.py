@@ -115,3 +115,14 @@ def test_the_longest_names_give_valid_children_that_only_their_owner_owns():
         assert max(map(len, child["metadata"]["labels"].values())) == 63
         assert owner.owns(child)
         assert not OWNER.owns(child)
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+def test_only_pushed_pods_get_a_subject_and_a_group_and_that_can_be_read_back(is_pushed):
+    spec = Spec.model_validate(MINIMAL_SPEC)
+    built = children.deployment(OWNER, spec, "canary", REVISION, 1, is_pushed=is_pushed)
+    [agent] = built["spec"]["template"]["spec"]["containers"]
+    variables = {entry["name"]: entry["value"] for entry in agent["env"]}
+    names = [variables.get(f"AGENTROLLOUT_{name}") for name in ("SUBJECT", "QUEUE")]
+    expected = ["agentrollout.acme.support.deliver.canary", "canary"] if is_pushed else [None, None]
+    assert (names, children.takes_pushed_tasks(built)) == (expected, is_pushed)

@@ -25,6 +25,13 @@ async def join(rig, track):
     return await rig.client.subscribe(NAMES.deliver_subject(track), track)
 
 
+def waiting_for(event):
+    async def handle(_):
+        await event.wait()
+
+    return handle
+
+
 async def origin_deliveries(rig):
     return (await rig.origin_info())["delivered"]["consumer_seq"]
 
@@ -127,14 +134,10 @@ async def test_a_consumer_made_again_as_the_other_kind_takes_its_lanes_along(rig
 
 async def test_a_worker_keeps_waiting_tasks_alive_and_hands_them_back_when_it_stops(rig):
     finish = asyncio.Event()
-
-    async def slow(_):
-        await finish.wait()
-
     await rig.set_up(ack_wait=seconds(1.5))
     await rig.fill_lane("stable", 5)
     signs = await rig.client.subscribe(f"$JS.ACK.{NAMES.lanes_stream}.stable.>")
-    first = rig.start_agent("stable", slow, concurrency=2)
+    first = rig.start_agent("stable", waiting_for(finish), concurrency=2)
     try:
         await eventually(lambda: signs.delivered >= 20, what="keep-alives past the ack wait")
         assert (await rig.lanes.read("stable")).deliveries == 5
@@ -146,6 +149,26 @@ async def test_a_worker_keeps_waiting_tasks_alive_and_hands_them_back_when_it_st
         finish.set()
     await rig.drained()
     assert (len(first.ids), len({*first.ids, *second.ids})) == (2, 5)
+
+
+@on_every_release
+async def test_what_a_stopping_canary_has_not_started_moves_while_it_finishes_the_rest(rig):
+    finish = asyncio.Event()
+    await rig.set_up(ack_wait=seconds(3600))
+    await rig.route(100, canary_pods=10)
+    stable, canary = rig.start_agent("stable"), rig.start_agent("canary", waiting_for(finish))
+    rig.start_router()
+    try:
+        ids = await rig.produce(10)
+        await rig.lane_shows("canary", in_hand=10)
+        await rig.route(0)
+        await rig.lanes.ensure(rig.origin, draining_canary=True)
+        canary.worker.stop()
+        await eventually(lambda: len(stable.ids) == 9)
+    finally:
+        finish.set()
+    await rig.drained()
+    assert sorted(stable.ids + canary.ids) == sorted(ids)
 
 
 async def test_copies_that_wait_in_a_shadows_pod_are_not_unanswered(rig):
