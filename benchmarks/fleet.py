@@ -39,7 +39,7 @@ from rollout_sandbox.processes import Process
 ROLLOUTS_A_NAMESPACE = 10
 PROMPT = "Be brief and kind. " * 200
 TASKS_A_MINUTE = 40
-EDITS_A_SECOND = 5
+EDITS_A_SECOND = 2
 SCRAPE_SECONDS = 30
 # Until each rollout has had a pass that changed nothing.
 SETTLE_SECONDS = 35

@@ -61,7 +61,7 @@ class Reconciler:
         """Learn which rollouts are under way, before any other can start. No namespace is all."""
         scopes: Sequence[str | None] = namespaces or (None,)
         for namespace in scopes:
-            for rollout in await Kube(self._api, namespace).everything(ROLLOUTS):
+            async for rollout in Kube(self._api, namespace).everything(ROLLOUTS):
                 names = Names(rollout["metadata"]["namespace"], rollout["metadata"]["name"])
                 status = Status.model_validate(rollout.get("status") or {})
                 self._slots.note(names, status)

@@ -126,14 +126,14 @@ class Kube:
         path = f"{document['metadata']['name']}/status"
         return await self._call("PUT", resource, path, document | {"status": status})
 
-    async def everything(self, resource: Resource) -> list[Document]:
-        found: list[Document] = []
-        query = {"limit": "200"}
+    async def everything(self, resource: Resource) -> AsyncGenerator[Document, None]:
+        query = {"limit": "100"}
         while True:
             page = await self._call("GET", resource, query=query)
-            found += page["items"] or []
+            for document in page["items"] or []:
+                yield document
             if not (token := page["metadata"].get("continue")):
-                return found
+                return
             query["continue"] = token
 
     async def children(
