@@ -12,14 +12,14 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
-from agentrollout.arrivals import Arrivals
+from agentrollout.inflow import Inflow
 from agentrollout.pulling import leave, let_settle
 
 _CONTROL = "100"  # the status of a heartbeat, and of a request for flow control
 _STALLED = "Nats-Consumer-Stalled"
 
 
-class Receiver(Arrivals):
+class Receiver(Inflow):
     """Used like a `Puller`. It is in the group from `take` until `cancel`."""
 
     def __init__(
@@ -34,14 +34,13 @@ class Receiver(Arrivals):
         self._resume_subject = ""
 
     async def take(self, limit: int, expires: float) -> list[Msg]:
-        """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
         if not self._subscription:
             self._subscription = await self._client.subscribe(
                 self._subject, self._group, self._receive, pending_bytes_limit=0
             )
         if not self._received:
             await self._resume()
-        return await self._wait(expires)
+        return await super().take(limit, expires)
 
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
@@ -50,7 +49,7 @@ class Receiver(Arrivals):
         subscription, self._subscription = self._subscription, None
         await leave(self._client, subscription)
         await self._resume()  # Or the rest of the group would wait for a heartbeat.
-        return self._hand_over()
+        return self._take_all()
 
     async def _resume(self) -> None:
         """Flow control is answered only once the tasks before it have been taken."""

@@ -9,7 +9,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from agentrollout.arrivals import Arrivals
+from agentrollout.inflow import Inflow
 from agentrollout.pulling import leave, round_trip
 
 _HEADER_FRAME_BYTES = 12
@@ -51,7 +51,7 @@ class CoreMessage(Msg):
             )
 
 
-class Subscriber(Arrivals):
+class Subscriber(Inflow):
     """Used like a `Puller`. It is in the group from `join` until `cancel`."""
 
     def __init__(self, client: Client, subject: str, queue: str) -> None:
@@ -65,16 +65,12 @@ class Subscriber(Arrivals):
         self._subscription = await self._client.subscribe(self._subject, self._queue, self._receive)
         await round_trip(self._client)
 
-    async def take(self, limit: int, expires: float) -> list[Msg]:
-        """Wait up to `expires` for tasks. Returns all that have come, whatever the `limit`."""
-        return await self._wait(expires)
-
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
         if self._subscription:
             await leave(self._client, self._subscription)
         self._subscription = None
-        return self._hand_over()
+        return self._take_all()
 
     async def _receive(self, message: Msg) -> None:
         self._received.append(
