@@ -82,6 +82,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = TIMEOUT_SECONDS
     settings.networking.connect_timeout = TIMEOUT_SECONDS
     settings.networking.error_backoffs = _EndlessBackOffs()
+    settings.watching.chunk_size = 100
     settings.watching.connect_timeout = TIMEOUT_SECONDS
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + TIMEOUT_SECONDS
