@@ -147,7 +147,7 @@ def takes_pushed_tasks(track_deployment: Document) -> bool:
     """Whether it was built with `is_pushed`."""
     first, *_ = containers(track_deployment["spec"]["template"])
     variables: dict[str, str] = {each["name"]: each.get("value") for each in first.get("env", [])}
-    return variables.get(contract.ENV_QUEUE, "") == variables.get(contract.ENV_TRACK)
+    return bool(variables.get(contract.ENV_QUEUE, "") == variables.get(contract.ENV_TRACK))
 
 
 def released(

@@ -18,9 +18,11 @@ from agentrollout import Result, contract
 from nats_rig import NAMES, SUBJECT, Rig, connection_to
 from rollout_api.shadow import Shadow
 from rollout_api.spec import Tasks
+from rollout_backends.claims import Claims, Source
 from rollout_backends.core import CoreLanes, core_origin, router_answers
 from rollout_backends.errors import RefusedError
 from rollout_backends.jetstream import JetStream
+from rollout_backends.names import Names
 from rollout_backends.routes import CoreRoute, Route, Share
 from rollout_backends.shadow.collecting import Run
 from rollout_backends.shadow.history import ensure_history
@@ -386,3 +388,14 @@ def test_a_subject_that_is_not_the_namespaces_is_refused(subject, cause):
     connection = connection_to("nats://127.0.0.1").model_copy(update=allowed)
     with pytest.raises(RefusedError, match=cause):
         core_origin(tasks_on(subject), connection, "acme")
+
+
+async def test_two_rollouts_share_a_queues_name_only_on_subjects_that_are_apart(rig):
+    async def has_ended(_):
+        return False
+
+    holders = []
+    for name, subject in (("a", "tasks.a.*"), ("b", "tasks.b.*"), ("c", "tasks.*.new")):
+        claims = Claims(rig.jetstream, Names("acme", name), Source.of(tasks_on(subject)))
+        holders.append((await claims.take(1, has_ended)).rollout)
+    assert holders == ["a", "b", "a"]
