@@ -60,6 +60,11 @@ class Assassin:
             share = json.loads(message.data).get("canary", {}) if is_route else {}
             self._see(f"{message.subject} {share.get('weight', '')}")
 
+    def retire(self):
+        with self._lock:
+            self._wants = lambda step, kills: False
+        self.operator.stop()
+
     def _see(self, write):
         step = (*self._phase, write.strip())
         with self._lock:
@@ -86,7 +91,7 @@ async def stalked(site, assassin, folder):
         try:
             yield
         finally:
-            await asyncio.to_thread(assassin.operator.stop)
+            await asyncio.to_thread(assassin.retire)
 
 
 def promote_through_a_shadow(rollout):
