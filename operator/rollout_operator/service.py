@@ -29,6 +29,7 @@ from rollout_operator.witnessing import Witness
 from rollout_operator.work_queue import WorkQueue
 
 _LAST_PASS_SECONDS = 2.0
+_API_CONNECTIONS = 32  # Each has a TLS buffer of 256 KiB.
 
 logger = logging.getLogger(__name__)
 
@@ -52,14 +53,19 @@ def run(connections: Connections, settings: Settings) -> None:
     gc.freeze()  # Or each full collection would stop the event loop to visit every module.
 
     async def main() -> None:
-        async with ApiClient(await load_configuration()) as api:
-            await _Operator(api, connections, settings).serve()
+        configuration = await load_configuration()
+        configuration.connection_pool_maxsize = _API_CONNECTIONS
+        # The Lease has its own, so that it never waits for a connection behind a fleet's passes.
+        async with ApiClient(configuration) as api, ApiClient(configuration) as lease_api:
+            await _Operator(api, lease_api, connections, settings).serve()
 
     asyncio.run(main())
 
 
 class _Operator:
-    def __init__(self, api: ApiClient, connections: Connections, settings: Settings) -> None:
+    def __init__(
+        self, api: ApiClient, lease_api: ApiClient, connections: Connections, settings: Settings
+    ) -> None:
         self._api = api
         self._connections = connections
         self._settings = settings
@@ -76,7 +82,7 @@ class _Operator:
             is_pod = "KUBERNETES_SERVICE_HOST" in os.environ
             host = socket.gethostname() + ("" if is_pod else f"-{os.getpid()}")
             identity = os.getenv("POD_NAME") or host
-            self._election = Election(Kube(api, settings.election_namespace), identity)
+            self._election = Election(Kube(lease_api, settings.election_namespace), identity)
 
     def why_stuck(self) -> str | None:
         return self._queue.why_stuck() if self._queue else None
