@@ -47,6 +47,16 @@ class Source:
         return cls._at(route.stream, route.consumer, is_core=route.delivery == "Core")
 
     @classmethod
+    def of_deliver_group(cls, subject: str | None, group: str | None) -> Self | None:
+        """A push consumer's, which is a queue like any other to NATS."""
+        return cls._at(subject, group, is_core=True) if subject and group else None
+
+    @classmethod
+    def all_of_route(cls, route: Route | None) -> set[Self]:
+        group = cls.of_deliver_group(route.deliver_subject, route.deliver_group) if route else None
+        return {source for source in (cls.of_route(route), group) if source}
+
+    @classmethod
     def _at(cls, where: str, name: str, *, is_core: bool) -> Self:
         # NATS makes one group of all the subscriptions that match and have one queue's name.
         return cls(f"Queue {name}", where) if is_core else cls(f"Consumer {name} on stream {where}")

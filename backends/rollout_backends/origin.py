@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import TypeAdapter, ValidationError
+
 from rollout_api.connections import NatsConnection
-from rollout_api.spec import JetStreamSource
+from rollout_api.spec import JetStreamSource, QueueName, Subject
 from rollout_backends.errors import RefusedError
 from rollout_backends.jetstream import Document, JetStream
 
@@ -12,8 +14,10 @@ Delivery = Literal["Pull", "Push", "Core"]
 """How the agent takes its tasks: from the user's source, and so from its track."""
 
 _MAX_PUSHED_TASKS = 10_000
-# The server drops a client that falls 64 MB behind, and all rollouts share one connection.
+# The server drops a client that falls 64 MB behind.
 _MAX_PUSHED_BYTES = 48 * 1024 * 1024
+# The server stores names that it then closes a subscriber's connection for.
+_MEMBERSHIP = TypeAdapter(tuple[Subject, QueueName])
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,14 @@ class Origin:
 
 
 async def inspect_origin(
-    jetstream: JetStream, source: JetStreamSource, connection: NatsConnection, namespace: str
+    jetstream: JetStream,
+    source: JetStreamSource,
+    connection: NatsConnection,
+    namespace: str,
+    *,
+    is_routed: bool = False,
 ) -> Origin:
+    """A source that `is_routed` is not refused for its backlog, which only routing can drain."""
     where = f"Consumer {source.consumer} on stream {source.stream}"
     stream = await jetstream.find(f"STREAM.INFO.{source.stream}")
     consumer = stream and await jetstream.find(f"CONSUMER.INFO.{source.stream}.{source.consumer}")
@@ -73,7 +83,10 @@ async def inspect_origin(
             f"{where} pushes to a subject that namespace {namespace} may not use. Change its "
             "deliver_subject, or widen the connection's subjects in the operator's configuration.",
         )
-    if fault := _fault(config, source) or (deliver_subject and _push_fault(stream, consumer)):
+    fault = _fault(config, source)
+    if deliver_subject and not fault:
+        fault = _push_fault(config) or (None if is_routed else _backlog_fault(stream, consumer))
+    if fault:
         raise RefusedError("SourceUnsupported", f"{where} {fault}")
     return Origin(
         stream=source.stream,
@@ -112,12 +125,19 @@ def _may_subscribe(connection: NatsConnection, namespace: str, subject: str) -> 
     return subject.startswith("_INBOX.") or connection.allows_subject(namespace, subject)
 
 
-def _push_fault(stream: Document, consumer: Document) -> str | None:
-    config, state = consumer["config"], stream["state"]
+def _push_fault(config: Document) -> str | None:
     if not config.get("deliver_group"):
         return (
             "is a push consumer with no deliver group, so every subscriber gets every task. "
             "Create it with a deliver_group, or as a pull consumer."
+        )
+    try:
+        _MEMBERSHIP.validate_python((config["deliver_subject"], config["deliver_group"]))
+    except ValidationError as error:
+        setting = "deliver_group" if error.errors()[0]["loc"][0] else "deliver_subject"
+        return (
+            f"has a {setting} that cannot be subscribed to safely. Use at most 255 characters, "
+            "with no whitespace, control character, * or >."
         )
     window = config.get("max_ack_pending", -1)
     if not 0 < window <= _MAX_PUSHED_TASKS:
@@ -125,6 +145,12 @@ def _push_fault(stream: Document, consumer: Document) -> str | None:
             f"has max_ack_pending {window}, and a router must hold all that it pushes at once. "
             f"Set it to between 2 and {_MAX_PUSHED_TASKS}."
         )
+    return None
+
+
+def _backlog_fault(stream: Document, consumer: Document) -> str | None:
+    config, state = consumer["config"], stream["state"]
+    window = config["max_ack_pending"]
     waiting = consumer["num_pending"] + consumer["num_ack_pending"]
     is_filtered = config.get("filter_subject") or config.get("filter_subjects")
     # The stream's mean size says nothing of these tasks if it holds another tenant's too.

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from rollout_api.keys import Track
 from rollout_api.model import Stored
+from rollout_api.spec import QueueName, Subject
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import ROUTES_BUCKET, Names
 from rollout_backends.origin import Delivery
@@ -43,9 +44,9 @@ class Route(Stored):
     """On core NATS, the queue."""
     core: CoreRoute | None = None
     delivery: Delivery = "Pull"
-    deliver_subject: str | None = None
+    deliver_subject: Subject | None = None
     """Of a push consumer, as is the group."""
-    deliver_group: str | None = None
+    deliver_group: QueueName | None = None
     allowed_subjects: tuple[str, ...] | None = None
     """What the namespace may use, if not all. A consumer can be widened while no operator looks."""
     max_batch: int = 0

@@ -7,13 +7,21 @@ from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lanes
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin, inspect_origin
+from rollout_backends.routes import Route
 
 
 async def inspect_source(
-    jetstream: JetStream, tasks: Tasks, connection: NatsConnection, namespace: str
+    jetstream: JetStream,
+    tasks: Tasks,
+    connection: NatsConnection,
+    namespace: str,
+    route: Route | None,
 ) -> Origin:
     if tasks.jetstream:
-        return await inspect_origin(jetstream, tasks.jetstream, connection, namespace)
+        is_routed = route is not None and (route.stream, route.consumer) == tasks.address
+        return await inspect_origin(
+            jetstream, tasks.jetstream, connection, namespace, is_routed=is_routed
+        )
     return core_origin(tasks, connection, namespace)
 
 

@@ -15,6 +15,8 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
+from agentrollout.inflow import Inflow
+
 _QUIET_ENDINGS = ("404", "408")  # no messages; the request expired
 # The server drops a client that falls 64 MB behind, with all else that uses its connection.
 _MAX_ORDER_BYTES = 16 * 1024 * 1024
@@ -41,11 +43,13 @@ async def let_settle(active_at: Callable[[], float | None]) -> None:
         await asyncio.sleep(_QUIET_SECONDS / 10)
 
 
-async def round_trip(client: Client) -> None:
+async def round_trip(client: Client) -> bool:
     """Twice, because nats-py sends a ping ahead of the commands that wait in its buffer."""
     with contextlib.suppress(NatsError, TimeoutError):
         for _ in range(2):
             await client.flush(int(_CHECK_SECONDS))
+        return True
+    return False
 
 
 async def leave(client: Client, subscription: Subscription | None) -> None:
@@ -71,11 +75,12 @@ class PullError(Exception):
     """The server refused the request: the consumer is gone, or has a new leader."""
 
 
-class Puller:
+class Puller(Inflow):
     def __init__(
         self, client: Client, stream: str, consumer: str, check_seconds: float = _CHECK_SECONDS
     ) -> None:
         """Whoever calls `interrupt` on a reconnect has no need for a short `check_seconds`."""
+        super().__init__()
         self._client = client
         self._check_seconds = check_seconds
         self._request_subject = pull_subject(stream, consumer)
@@ -87,9 +92,7 @@ class Puller:
         self._lost_at = 0.0
         self._active_at = 0.0
         self._reconnects = 0
-        self._received: list[Msg] = []
         self._refusal: str | None = None
-        self._changed = asyncio.Event()
 
     @property
     def has_order(self) -> bool:
@@ -107,28 +110,20 @@ class Puller:
         if not self._received and not self._refusal:
             if not self._request_is_open():
                 await self._request(limit, expires)
-            with contextlib.suppress(TimeoutError):
-                left = self._lost_at - time.monotonic()
-                async with asyncio.timeout(min(self._check_seconds, left)):
-                    await self._changed.wait()
+            await self._wait(min(self._check_seconds, self._lost_at - time.monotonic()))
         self._changed.clear()
-        received, self._received = self._received, []
+        received = self._take_all()
         refusal, self._refusal = self._refusal, None
         if refusal and not received:
             raise PullError(refusal)
         return received
-
-    def interrupt(self) -> None:
-        """Make `take` return now."""
-        self._changed.set()
 
     async def cancel(self) -> list[Msg]:
         """Withdraw the open request. Returns what arrived first, which the caller now holds."""
         await let_settle(lambda: self._active_at if self._request_is_open() else None)
         await self._unsubscribe()
         self._outstanding, self._refusal = 0, None
-        received, self._received = self._received, []
-        return received
+        return self._take_all()
 
     async def _unsubscribe(self) -> None:
         subscription, self._subscription = self._subscription, None

@@ -5,6 +5,8 @@ client drops has spent a delivery, so none is dropped here.
 """
 
 import contextlib
+import logging
+import re
 import time
 
 from nats.aio.client import Client
@@ -17,6 +19,11 @@ from agentrollout.pulling import leave, let_settle
 
 _CONTROL = "100"  # the status of a heartbeat, and of a request for flow control
 _STALLED = "Nats-Consumer-Stalled"
+# We publish to these, and a server closes a connection for a line that is broken or over 4 KB.
+_ANSWERABLE = re.compile(rb"[^\x00-\x20\x7f]{1,3072}")
+_COMPLAINT_SECONDS = 30.0
+
+logger = logging.getLogger(__name__)
 
 
 class Receiver(Inflow):
@@ -32,6 +39,7 @@ class Receiver(Inflow):
         self._subscription: Subscription | None = None
         self._active_at = 0.0
         self._resume_subject = ""
+        self._quiet_until = 0.0
 
     async def take(self, limit: int, expires: float) -> list[Msg]:
         if not self._subscription:
@@ -61,13 +69,29 @@ class Receiver(Inflow):
     async def _receive(self, message: Msg) -> None:
         headers = message.headers or {}
         # Anyone may publish to a deliver subject, and so may another consumer.
-        if message.reply.startswith("$JS.ACK.") and self._source in message.reply:
+        if self._is_own(message.reply, "$JS.ACK."):
             self._received.append(message)
             self._active_at = time.monotonic()
-        elif headers.get("Status") == _CONTROL and (
-            subject := message.reply or headers.get(_STALLED, "")
-        ).startswith("$JS.FC."):
+        elif headers.get("Status") == _CONTROL and self._is_own(
+            subject := message.reply or headers.get(_STALLED, ""), "$JS.FC."
+        ):
             self._resume_subject = subject
         else:
+            if message.reply.startswith("$JS.ACK."):
+                self._complain()
             return
         self._changed.set()
+
+    def _is_own(self, subject: str, prefix: str) -> bool:
+        is_named = subject.startswith(prefix) and self._source in subject
+        return is_named and bool(_ANSWERABLE.fullmatch(subject.encode()))
+
+    def _complain(self) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+            logger.error(
+                "Another consumer than %s pushes to %s. Its tasks are not taken, which can spend "
+                "their deliveries. Give each consumer a deliver_subject of its own.",
+                self._source.strip("."),
+                self._subject,
+            )

@@ -4,13 +4,17 @@ import asyncio
 
 import nats
 import pytest
+from pydantic import ValidationError
 
+from agentrollout.pulling import round_trip
+from agentrollout.receiving import Receiver
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, PUSH, SOURCE, seconds
 from rollout_api.connections import NatsConnection
 from rollout_backends.errors import RefusedError
 from rollout_backends.origin import inspect_origin
 from rollout_backends.probing import agent_subscribes, router_pulls
+from rollout_backends.routes import Route
 from rollout_backends.shadow.trespass import TrespassWatch
 from shadow_rig import IMPATIENT, shadow_rig
 from waiting import eventually
@@ -84,17 +88,62 @@ async def test_flow_control_and_heartbeats_are_answered_by_the_router_and_the_wo
     assert answers.delivered
 
 
-async def test_what_else_comes_on_the_deliver_subject_is_not_routed(rig):
+async def test_what_else_comes_on_the_deliver_subject_is_not_routed(rig, caplog):
     await rig.set_up()
     await rig.route()
     stable = rig.start_agent("stable")
     rig.start_router()
     await rig.routers_wait(1)
-    for reply in ("", "_INBOX.someone", "$JS.ACK.OTHER.theirs.1.1.1.1.0"):
+    for reply in ("", "_INBOX.someone"):
         await rig.client.publish(PUSH["deliver_subject"], b"stray", reply)
+    await rig.jetstream.create_durable("TASKS", PUSH | {"durable_name": "copy"})
     ids = await rig.produce(1)
     await rig.drained()
     assert stable.ids == ids
+    await eventually(lambda: "Another consumer than TASKS.support pushes to" in caplog.text)
+
+
+@pytest.mark.parametrize("tail", ["x" * 5000, "a b c d"], ids=["long", "spaces"])
+async def test_a_request_for_flow_control_that_would_break_a_line_is_not_answered(rig, tail):
+    await rig.set_up()
+    receiver = Receiver(rig.client, "TASKS", "support", *PUSH.values())
+    await receiver.take(1, 0)
+    block = f"NATS/1.0 100 Idle\r\nNats-Consumer-Stalled: $JS.FC.TASKS.support.{tail}\r\n\r\n"
+    await rig.client.publish_verbatim(PUSH["deliver_subject"], "", block.encode(), b"")
+    await round_trip(rig.client)
+    sent = rig.client.stats["out_msgs"]
+    await receiver.cancel()
+    assert (rig.client.stats["out_msgs"], rig.client.is_connected) == (sent, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [
+        ("deliver_group", "w" * 5000),
+        ("deliver_group", "workers\n"),
+        ("deliver_group", "two words"),
+        ("deliver_group", "two\twords"),
+        ("deliver_subject", "push." + "w" * 300),
+    ],
+    ids=lambda value: value[:15],
+)
+async def test_a_name_that_would_break_a_line_is_refused(rig, setting, name):
+    with pytest.raises(RefusedError, match=f"has a {setting} that cannot be subscribed to"):
+        await rig.set_up(**{setting: name})
+    with pytest.raises(ValidationError, match=setting):
+        Route(stream="TASKS", consumer="support", stable_pods=1, **{setting: name})
+
+
+async def test_a_backlog_does_not_stop_a_source_that_is_routed(rig):
+    await rig.set_up()
+    await rig.route(pods=0)
+    for _ in range(52):
+        await rig.produce(1, bytes(1_000_000))
+    await rig.adopt()
+    await rig.route(pods=100)
+    rig.start_router()
+    await rig.routed()
+    assert await rig.lanes.stored() == 52
 
 
 @on_every_release

@@ -12,13 +12,13 @@ from prometheus_client import CollectorRegistry
 
 from agentrollout import Worker, contract
 from rollout_api.connections import open_connections
-from rollout_api.spec import JetStreamSource
+from rollout_api.spec import JetStreamSource, Tasks
 from rollout_backends.jetstream import NANOSECONDS, JetStream, connect
 from rollout_backends.lanes import Lanes
 from rollout_backends.names import Names
-from rollout_backends.origin import inspect_origin
 from rollout_backends.results import Results, Window
 from rollout_backends.routes import Route, Routes, Share
+from rollout_backends.sources import inspect_source
 from rollout_router.service import Router
 from rollout_router.verbatim import VerbatimClient, header_lines
 from waiting import eventually
@@ -133,7 +133,9 @@ class Rig:
         )
 
     async def adopt(self):
-        self.origin = await inspect_origin(self.jetstream, SOURCE, connection_to(self.url), "acme")
+        tasks, route = Tasks(jetstream=SOURCE), await self.routes.read(NAMES)
+        connection = connection_to(self.url)
+        self.origin = await inspect_source(self.jetstream, tasks, connection, "acme", route)
         await self.lanes.ensure(self.origin)
 
     async def set_up(self, retention="limits", **consumer):

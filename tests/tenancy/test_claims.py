@@ -1,13 +1,15 @@
 """The record of claims, on a bare NATS server."""
 
 import asyncio
+import dataclasses
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
 import pytest
 
 from nats_fixtures import on_every_release
-from nats_rig import NAMES, Rig
+from nats_rig import NAMES, PUSH, Rig
+from rollout_api import keys
 from rollout_api.spec import Tasks
 from rollout_backends import claims
 from rollout_backends.claims import Claims, Source
@@ -109,6 +111,44 @@ async def test_the_first_keeps_it_when_nats_loses_the_record(rig):
         await rig.jetstream.call("STREAM.DELETE.KV_agentrollout_claims")
         with pytest.raises(RefusedError):
             await claim(rig, second, RIVAL)
+
+
+class Holding:
+    """An API server on which the holder names the rig's consumer."""
+
+    def in_namespace(self, _):
+        return self
+
+    async def get(self, *_):
+        return {
+            "metadata": {"namespace": "acme", "finalizers": [keys.FINALIZER]},
+            "spec": {"tasks": {"jetstream": {"stream": "TASKS", "consumer": "support"}}},
+        }
+
+
+@pytest.mark.parametrize("delivery", ["Push"])
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("is_core", [False, True])
+async def test_a_push_rollout_claims_its_deliver_group(rig, is_routed, is_core):
+    await rig.set_up()
+    holder, second = Claimant(), Claimant()
+    await claim(rig, holder, NAMES)
+    if is_routed:
+        await rig.route()
+    source = Source.of(Tasks(jetstream={"stream": "TASKS", "consumer": "copy"}))
+    origin = dataclasses.replace(rig.origin, consumer="copy")
+    if is_core:
+        source = queue("push.*.support")
+        origin = dataclasses.replace(origin, deliver_subject="", deliver_group="")
+    asking = (Holding(), rig.jetstream, RIVAL, source, origin, None)
+    with pytest.raises(RefusedError, match="spec.tasks" if is_core else "deliver_subject of its"):
+        await second.claim(*asking)
+
+    await rig.create_consumer(deliver_subject=PUSH["deliver_subject"] + ".own")
+    await rig.adopt()
+    await claim(rig, holder, NAMES)
+    await rig.route()
+    await second.claim(*asking)
 
 
 async def test_a_claim_is_renewed(rig, monkeypatch):

@@ -84,7 +84,10 @@ async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool
             await this.broker.listener.forget(names, track)
         await this.broker.trespass.forget(names)
         await this.memory.claimant.give_up(
-            this.broker.jetstream, names, Source.of(this.spec.tasks), Source.of_route(queues.route)
+            this.broker.jetstream,
+            names,
+            Source.of(this.spec.tasks),
+            *Source.all_of_route(queues.route),
         )
         this.stores.keep_up(this.broker.jetstream, names, None)
     for track in observation.deployments:

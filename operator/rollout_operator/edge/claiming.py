@@ -43,25 +43,39 @@ class Claimant:
         origin: Origin,
         route: Route | None,
     ) -> None:
-        """Raises `RefusedError` if another rollout has the source."""
-        routed = Source.of_route(route)
-        for former in self._held.keys() - {source, routed}:
+        """Raises `RefusedError` if another rollout has the source, or its deliver group."""
+        routed = Source.all_of_route(route)
+        group = Source.of_deliver_group(origin.deliver_subject, origin.deliver_group)
+        wanted = {source: "Give this rollout a source of its own in spec.tasks"}
+        if group:
+            wanted[group] = f"Give consumer {origin.consumer} a deliver_subject of its own"
+        for former in self._held.keys() - wanted.keys() - routed:
             await Claims(jetstream, names, former).give_up()
             del self._held[former]
-        # Whoever takes a claim over deletes the route, and NATS loses the two together.
-        if routed == source and time.monotonic() < self._held.get(source, 0):
-            return
+        for each, fix in wanted.items():
+            # Whoever takes a claim over deletes the route, and NATS loses the two together.
+            if each in routed and time.monotonic() < self._held.get(each, 0):
+                continue
+            holder = await self._take(kube, jetstream, names, each, origin.replicas)
+            if holder != names:
+                raise RefusedError("SourceClaimed", _refusal(names, each, holder, fix))
+        self._rival = None
+
+    async def _take(
+        self, kube: Kube, jetstream: JetStream, names: Names, source: Source, replicas: int
+    ) -> Names:
+        """Returns who has it."""
         known = [self._rival[1]] if self._rival and self._rival[0] == source else []
         standing = await Claims(jetstream, names, source).take(
-            origin.replicas, _Inquiry(kube, jetstream, names, source).has_ended, known
+            replicas, _Inquiry(kube, jetstream, names, source).has_ended, known
         )
-        if standing.holder != names:
+        if standing.holder == names:
+            left = standing.renewed_at + RENEW_EVERY - datetime.now(UTC)
+            self._held[source] = time.monotonic() + min(left, RENEW_EVERY).total_seconds()
+        else:
             self._held.pop(source, None)
             self._rival = (source, standing)
-            raise RefusedError("SourceClaimed", _refusal(names, source, standing.holder))
-        self._rival = None
-        left = standing.renewed_at + RENEW_EVERY - datetime.now(UTC)
-        self._held[source] = time.monotonic() + min(left, RENEW_EVERY).total_seconds()
+        return standing.holder
 
     async def give_up(self, jetstream: JetStream, names: Names, *also: Source | None) -> None:
         for source in {*self._held, *filter(None, also)}:
@@ -74,8 +88,7 @@ class Claimant:
         self._replicas = origin.replicas
 
 
-def _refusal(names: Names, source: Source, holder: Names) -> str:
-    fix = "Give this rollout a source of its own in spec.tasks"
+def _refusal(names: Names, source: Source, holder: Names, fix: str) -> str:
     if holder.namespace != names.namespace:
         return f"{source} is in use by a rollout in another namespace. {fix}."
     return f"{source} is in use by rollout {holder.rollout}. {fix}, or delete or release that one."
@@ -93,7 +106,7 @@ class _Inquiry:
     async def has_ended(self, claim: Claim) -> bool:
         holder, claimed = claim.holder, Source(self.source.group, claim.subject)
         routes = Routes(self.jetstream)
-        is_routed = Source.of_route(await routes.read(holder)) == claimed
+        is_routed = claimed in Source.all_of_route(await routes.read(holder))
         try:
             rollout = await self.kube.in_namespace(holder.namespace).get(ROLLOUTS, holder.rollout)
         except KubeError as error:
@@ -103,12 +116,12 @@ class _Inquiry:
             # Production goes on without its operator, and so without renewals.
             has_ended = has_lapsed and not (is_routed and await self._is_served(holder))
         else:
-            has_ended = not rollout or not self._keeps(rollout, claimed, is_routed=is_routed)
+            has_ended = not rollout or not await self._keeps(rollout, claimed, is_routed=is_routed)
         if has_ended and is_routed:
             await routes.delete(holder)
         return has_ended
 
-    def _keeps(self, rollout: Document, claimed: Source, *, is_routed: bool) -> bool:
+    async def _keeps(self, rollout: Document, claimed: Source, *, is_routed: bool) -> bool:
         metadata, status = rollout["metadata"], rollout.get("status") or {}
         if keys.FINALIZER not in metadata.get("finalizers", []):
             return False  # It was released, or is going without its drain.
@@ -116,8 +129,21 @@ class _Inquiry:
         if is_barred and metadata["namespace"] != self.asker.namespace:
             return False  # The consumer has passed to the asker's tenant.
         with contextlib.suppress(ValidationError):
-            return is_routed or Source.of(Tasks.model_validate(rollout["spec"]["tasks"])) == claimed
+            return is_routed or await self._wants(
+                Tasks.model_validate(rollout["spec"]["tasks"]), claimed
+            )
         return True
+
+    async def _wants(self, tasks: Tasks, claimed: Source) -> bool:
+        if Source.of(tasks) == claimed:
+            return True
+        if not tasks.jetstream:
+            return False
+        stream, consumer = tasks.address
+        info = await self.jetstream.find(f"CONSUMER.INFO.{stream}.{consumer}")
+        config = info["config"] if info else {}
+        subject, group = config.get("deliver_subject"), config.get("deliver_group")
+        return Source.of_deliver_group(subject, group) == claimed
 
     async def _is_served(self, holder: Names) -> bool:
         lane = await self.jetstream.find(f"CONSUMER.INFO.{holder.lanes_stream}.stable")

@@ -138,9 +138,11 @@ async def _read_nats(this: Pass) -> tuple[Queues | None, Origin | None, Fault | 
             queues = await _read_queues(this)
         connection = this.connections.nats_for(tasks.connection, names.namespace)
         assert this.broker
-        origin = await inspect_source(this.broker.jetstream, tasks, connection, names.namespace)
+        route = queues.route if queues else None
+        origin = await inspect_source(
+            this.broker.jetstream, tasks, connection, names.namespace, route
+        )
         if not (this.status.release and this.status.release.drained):
-            route = queues.route if queues else None
             await this.memory.claimant.claim(
                 this.kube, this.broker.jetstream, names, Source.of(tasks), origin, route
             )

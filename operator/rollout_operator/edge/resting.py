@@ -99,7 +99,7 @@ class Rest:
                 if not await self._are_lanes_as_left():
                     return False
             origin = await inspect_source(
-                broker.jetstream, self.tasks, self.connection, self.names.namespace
+                broker.jetstream, self.tasks, self.connection, self.names.namespace, self.route
             )
         except BackendError:
             return False
@@ -126,6 +126,8 @@ async def _read_mark(broker: Broker, names: Names, tasks: Tasks) -> Mark | None:
 
 def _is_settled(status: Status) -> bool:
     is_under_way = status.candidate or status.promotion or status.release or status.raised("Held")
+    if status.raised("Leftover"):
+        return False  # No watch shows that Deployment going.
     is_served = status.stable and not status.stable.troubled_since
     return status.phase in ("Healthy", "RolledBack") and bool(is_served) and not is_under_way
 
