@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from agentrollout import contract
+from agentrollout.pulling import round_trip
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_router.answering import NO_RESPONDERS, block_of
 from rollout_router.line import Line
@@ -78,13 +79,15 @@ class Dispatcher:
         reply = names.reply_subject(track, self._router, number, *filter(None, [requester]))
         await client.publish_verbatim(names.deliver_subject(track), reply, headers, parcel.data)
 
-    async def hear_refusals(self) -> None:
-        """Returns once each task given so far is known to have reached someone, or nobody."""
-        await self._line.client.flush()
+    async def hear_refusals(self) -> bool:
+        """Whether each task given so far is now known to have reached someone, or nobody."""
+        if not await round_trip(self._line.client):
+            return False
         answers = self.subscriptions[0]
         received = answers.delivered
         while answers.delivered - answers.pending_msgs < received:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+        return True
 
     def expire(self) -> None:
         cutoff = self._timeout_ago()

@@ -1,7 +1,7 @@
 """The router's Prometheus series. They are read on a scrape, and go away with their route."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from nats.aio.client import Client
 from prometheus_client import REGISTRY
@@ -13,6 +13,8 @@ from rollout_router.line import Line
 
 _PREFIX = "agentrollout_router_"
 
+_ReadLines = Callable[[], Mapping[Names, Line]]
+
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(_PREFIX + name, meaning, labels=["namespace", "rollout", *labels])
@@ -20,10 +22,10 @@ def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
 
 class RouterMetrics(Collector):
     def __init__(self) -> None:
-        self._connections: dict[Client, Mapping[Names, Line]] = {}
+        self._connections: dict[Client, _ReadLines] = {}
 
     @contextlib.contextmanager
-    def showing(self, client: Client, lines: Mapping[Names, Line]) -> Iterator[None]:
+    def showing(self, client: Client, lines: _ReadLines) -> Iterator[None]:
         self._connections[client] = lines
         try:
             yield
@@ -31,16 +33,16 @@ class RouterMetrics(Collector):
             self._connections.pop(client, None)
 
     def collect(self) -> Iterator[Metric]:
-        # Copies, because a scrape may run on another thread.
+        # A copy, because a scrape may run on another thread.
         connections = self._connections.copy()
-        lines = {names: line for own in connections.values() for names, line in dict(own).items()}
+        lines = {names: line for own in connections.values() for names, line in own().items()}
         live = sum(client.is_connected for client in connections)
         yield GaugeMetricFamily(_PREFIX + "connections", "NATS connections that are up", live)
         tasks = _counter("tasks", "Tasks stored in a lane, by `track`", "track")
         spilled = _counter("spilled_tasks", "Tasks in the canary's share that went to stable")
         moved = _counter("moved_tasks", "Tasks moved out of a lane, `to` stable or dead", "to")
         failures = _counter("store_failures", "Tries to store a task that had to be repeated")
-        turned_away = _counter("turned_away_tasks", "Core tasks that no stable pod was there for")
+        turned_away = _counter("turned_away_tasks", "Core tasks with no stable pod, or no room")
         for names, line in lines.items():
             whose, totals = [names.namespace, names.rollout], line.totals
             for track, count in totals.stored.items():

@@ -23,11 +23,16 @@ from rollout_router.history import copy_to_history
 from rollout_router.line import Alarm, Line
 from rollout_router.marking import Markers
 from rollout_router.parcel import Parcel
+from rollout_router.presence import LOOK_SECONDS, Presence
 from rollout_router.share import falls_in_history, falls_in_share
 
 _TICK_SECONDS = 0.1
-_LOOK_SECONDS = 0.25
 _IDLE_SECONDS = 30.0
+_TURN_SECONDS = 0.005
+# A task waits so long at most, to learn whether the canary is there.
+_CANARY_PATIENCE_SECONDS = 0.1
+_MAX_WAITING_TASKS = 100_000
+_MAX_WAITING_BYTES = 64 * 1024 * 1024
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +50,14 @@ class Relay:
         """Once stopped, it goes on passing answers until none is awaited, or `abandon` is set."""
         self._line = line
         self._abandon = abandon
-        self._lanes = CoreLanes(line.jetstream, line.names)
+        lanes = CoreLanes(line.jetstream, line.names)
+        self._stable = Presence(lanes, "stable", patience=1)
+        self._canary = Presence(lanes, "canary", _CANARY_PATIENCE_SECONDS)
         self._dispatcher = Dispatcher(line)
         self._markers = Markers(line)
         self._membership: Subscription | None = None
-        self._stable_listens = False
+        self._must_look = False
+        self._turn_ends_at = 0.0
         self._unconfirmed: dict[_Relayed, Parcel] = {}
         self._membership_alarm, self._tick_alarm = Alarm(), Alarm()
         self._warned_at = float("-inf")
@@ -83,22 +91,45 @@ class Relay:
 
     async def _follow_route(self) -> None:
         """Outside the group, tasks go to its other members, or NATS tells the requester."""
-        if self._line.leased.route.stable_pods and not self._stable_listens:
-            self._stable_listens = True  # Production must not wait for JetStream.
-            with contextlib.suppress(BackendError, TimeoutError):
-                async with asyncio.timeout(1):
-                    self._stable_listens = await self._lanes.has_subscriber("stable") is not False
+        if self._line.leased.route.stable_pods:
+            await self._look_for_stable()
         route, client, old = self._line.leased.route, self._line.client, self._membership
-        is_open = route.stable_pods and self._stable_listens
+        is_open = route.stable_pods and self._stable.listens
         wanted = (route.stream, route.consumer) if is_open else None
         if wanted != ((old.subject, old.queue) if old else None):
             self._membership = await client.subscribe(*wanted, cb=self._take) if wanted else None
             if old:
                 await leave(client, old)
         is_waiting = route.stable_pods and not is_open
-        await self._membership_alarm.sleep(_LOOK_SECONDS if is_waiting else _IDLE_SECONDS)
+        await self._membership_alarm.sleep(LOOK_SECONDS if is_waiting else _IDLE_SECONDS)
+
+    async def _look_for_stable(self) -> None:
+        # Twice before leaving the group: a detector that has just moved may not know yet.
+        if self._must_look and self._stable.listens and not await self._stable.look():
+            await asyncio.sleep(LOOK_SECONDS)
+        if not self._stable.listens:
+            await self._stable.look()
+        self._must_look = False
+
+    async def _canary_listens(self) -> bool:
+        return await self._canary.look() if self._canary.is_stale else self._canary.listens
+
+    async def _let_others_run(self) -> None:
+        """Nothing else that a backlog of tasks passes through gives up the event loop."""
+        if time.monotonic() > self._turn_ends_at:
+            await asyncio.sleep(0)
+            self._turn_ends_at = time.monotonic() + _TURN_SECONDS
 
     async def _take(self, message: Msg) -> None:
+        if (waiting := self._membership) and (
+            waiting.pending_msgs > _MAX_WAITING_TASKS or waiting.pending_bytes > _MAX_WAITING_BYTES
+        ):
+            await self._turn_away(self._requester(message))
+            return
+        await self._let_others_run()
+        if self._stable.is_stale and not self._must_look:
+            self._must_look = True
+            self._membership_alarm.ring()
         leased = self._line.leased
         parcel, share = Parcel.from_core(message, leased.route), leased.route.canary
         in_share = bool(
@@ -106,7 +137,9 @@ class Relay:
             and falls_in_share(share.salt, parcel.key or parcel.message_id, share.weight)
             and parcel.may_go_to_canary(self._line.client.max_payload)
         )
-        track: Track = "canary" if in_share and leased.live_share else "stable"
+        may_go = in_share and leased.live_share and await self._canary_listens()
+        # A rollback may have come meanwhile.
+        track: Track = "canary" if may_go and self._line.leased.live_share else "stable"
         attempt = share.attempt if share else None
         await self._give(_Relayed(self._requester(message), attempt, in_share, track), parcel)
 
@@ -137,11 +170,14 @@ class Relay:
             if task.track == "canary":
                 await self._give(_Relayed(task.requester, task.attempt, True, "stable"), parcel)
                 return
-            self._line.totals.turned_away += 1
-            self._stable_listens = False
+            self._stable.listens = False
             self._membership_alarm.ring()
-            if task.requester:
-                await turn_away(self._line, task.requester)
+            await self._turn_away(task.requester)
+
+    async def _turn_away(self, requester: str) -> None:
+        self._line.totals.turned_away += 1
+        if requester:
+            await turn_away(self._line, requester)
 
     async def _tick(self) -> None:
         await self._confirm_tasks()
@@ -153,9 +189,11 @@ class Relay:
         self._dispatcher.expire()
         given = list(self._unconfirmed)
         await asyncio.sleep(_TICK_SECONDS)
-        if any(task in self._unconfirmed for task in given):
-            await self._dispatcher.hear_refusals()
+        given = [task for task in given if task in self._unconfirmed]
+        if not given or not await self._dispatcher.hear_refusals():
+            return
         for task in given:
+            await self._let_others_run()
             if task in self._unconfirmed:
                 self._markers.add(task, task.track)
                 await self._count(task)

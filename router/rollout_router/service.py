@@ -8,6 +8,7 @@ from rollout_api.connections import Connections, NatsConnection
 from rollout_backends.names import ROUTER_INBOX
 from rollout_backends.reconnecting import stay_connected
 from rollout_backends.running import Address, listening, stop_on_signals
+from rollout_router.branch import Branch
 from rollout_router.storing import Publisher
 from rollout_router.switchboard import Switchboard
 from rollout_router.verbatim import VerbatimClient
@@ -38,12 +39,19 @@ class Router:
 
     async def serve(self, name: str, connection: NatsConnection) -> None:
         """Route until cancelled."""
-        await stay_connected(name, connection, _RouterClient, partial(self._route, name))
+        route = partial(self._route, name, connection)
+        await stay_connected(name, connection, _RouterClient, route)
 
-    async def _route(self, name: str, client: VerbatimClient, closed: asyncio.Event) -> None:
+    async def _route(
+        self, name: str, connection: NatsConnection, client: VerbatimClient, closed: asyncio.Event
+    ) -> None:
+        def open_branch(namespace: str) -> Branch:
+            label = f"{name} (for {namespace})"
+            return Branch(partial(stay_connected, label, connection, _RouterClient))
+
         publisher = Publisher(client)
         await publisher.start()
-        self._switchboards[name] = Switchboard(publisher, self._has_read_routes)
+        self._switchboards[name] = Switchboard(publisher, self._has_read_routes, open_branch)
         try:
             await self._switchboards[name].run(closed)
         finally:

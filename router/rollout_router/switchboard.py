@@ -1,8 +1,9 @@
-"""Following one connection's routes, and keeping a set of loops running for each."""
+"""Following one connection's routes, and giving each to the client that is to serve it."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from nats.aio.msg import Msg
@@ -13,61 +14,63 @@ from agentrollout.stopping import run_until
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream, JetStreamError
 from rollout_backends.names import Names
-from rollout_backends.routes import ROUTES_PREFIX, ROUTES_STREAM, parse_route
-from rollout_router.forwarding import Forwarder
+from rollout_backends.routes import ROUTES_PREFIX, ROUTES_STREAM, Route, parse_route
+from rollout_router.branch import Branch
+from rollout_router.exchange import Exchange
 from rollout_router.line import MAX_BATCH, Line
 from rollout_router.metrics import METRICS
 from rollout_router.pulse import Pulse
-from rollout_router.relaying import Relay
 from rollout_router.share import LeasedRoute
 from rollout_router.storing import Publisher
-from rollout_router.sweeping import Sweeper
-from rollout_router.tallying import FLUSH_SECONDS
 
 _WATCH_PULL_SECONDS = 5.0
 # How long a router that is told to exit stays for core answers, in case it is the only one.
 _LINGER_SECONDS = 15.0
-_CONNECTION_LOOK_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
 
 class Switchboard:
-    def __init__(self, publisher: Publisher, has_read_routes: asyncio.Event) -> None:
+    def __init__(
+        self,
+        publisher: Publisher,
+        has_read_routes: asyncio.Event,
+        open_branch: Callable[[str], Branch],
+    ) -> None:
         self._has_read_routes = has_read_routes
+        self._open_branch = open_branch
         self._pulse = Pulse()
         self._publisher = publisher
         self._jetstream = JetStream(publisher.client)
-        self._lines: dict[Names, Line] = {}
-        self._loops: set[asyncio.Task[None]] = set()
-        self._abandon = asyncio.Event()
+        self._routes: dict[Names, Route] = {}
+        self._shared = Exchange(publisher)
+        self._branches: dict[str, Branch] = {}
+        self._closing: dict[asyncio.Task[None], Branch] = {}
 
     def stuck_loops(self) -> list[str]:
-        if not self._publisher.client.is_connected:
-            return []
-        pulses = {str(names): line.pulse for names, line in self._lines.items()}
-        pulses["the watch on routes"] = self._pulse
+        lines = self._lines().values()
+        pulses = {str(line.names): line.pulse for line in lines if line.client.is_connected}
+        if self._publisher.client.is_connected:
+            pulses["the watch on routes"] = self._pulse
         return [name for name, pulse in pulses.items() if pulse.has_stopped]
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until cancelled or stopped. Then the tasks in hand are stored and acked."""
-        tallies = asyncio.create_task(self._send_tallies())
-        reconnects = asyncio.create_task(self._announce_reconnects())
         try:
             with METRICS.showing(self._publisher.client, self._lines):
                 await run_until(stop, self._keep_watching())
         finally:
-            tallies.cancel()
             # A connection that is replaced has a successor, which must not be kept waiting.
             linger = 0 if stop.is_set() else _LINGER_SECONDS
-            asyncio.get_running_loop().call_later(linger, self._abandon.set)
-            reconnects.cancel()
-            lines = list(self._lines.values())
-            for line in lines:
-                self._close(line.names)
-            await asyncio.gather(*self._loops, return_exceptions=True)
-            for line in lines:
-                await line.tallier.flush(None)
+            branches = (*self._branches.values(), *self._closing.values())
+            await asyncio.gather(
+                self._shared.close(linger), *(branch.close(linger) for branch in branches)
+            )
+
+    def _lines(self) -> dict[Names, Line]:
+        # Copies, because a scrape may run on another thread.
+        exchanges = [self._shared, *(b.exchange for b in self._branches.copy().values())]
+        return {n: line for e in filter(None, exchanges) for n, line in e.lines.copy().items()}
 
     async def _keep_watching(self) -> None:
         complaint = ""
@@ -88,7 +91,7 @@ class Switchboard:
         reader = await self._jetstream.create_reader(ROUTES_STREAM)
         puller = Puller(self._publisher.client, ROUTES_STREAM, reader["name"])
         existing, received = reader["num_pending"], 0
-        unconfirmed = set(self._lines)
+        unconfirmed = set(self._routes)
         try:
             while True:
                 self._pulse.beat()
@@ -124,41 +127,30 @@ class Switchboard:
         return names
 
     def _serve(self, names: Names, leased: LeasedRoute) -> None:
-        old = self._lines.get(names)
-        if old and bool(old.leased.route.core) != bool(leased.route.core):
-            self._close(names)  # It is another rollout, of the same name.
-        if names not in self._lines:
-            line = self._lines[names] = Line(self._publisher, names, leased)
-            loops = (
-                [Relay(line, self._abandon).run()]
-                if leased.route.core
-                else [Forwarder(line).run(), Sweeper(line).run()]
-            )
-            for loop in loops:
-                running = asyncio.create_task(loop)
-                self._loops.add(running)
-                running.add_done_callback(self._loops.discard)
-            logger.info("%s: routing %s", names, leased.route.consumer)
-        self._lines[names].follow(leased)
+        route, old = leased.route, self._routes.get(names)
+        if old and (bool(old.core), _is_paced(old)) != (bool(route.core), _is_paced(route)):
+            self._close(names)  # It is another kind of source, under the same name.
+        self._routes[names] = route
+        if _is_paced(route):
+            self._shared.serve(names, leased)
+            return
+        if names.namespace not in self._branches:
+            self._branches[names.namespace] = self._open_branch(names.namespace)
+        self._branches[names.namespace].serve(names, leased)
 
     def _close(self, names: Names) -> None:
-        if line := self._lines.pop(names, None):
-            line.stop()
+        route = self._routes.pop(names, None)
+        if not route or _is_paced(route):
+            self._shared.drop(names)
+            return
+        branch = self._branches[names.namespace]
+        branch.drop(names)
+        if not branch.routes:
+            closing = asyncio.create_task(branch.close(linger=None))
+            self._closing[closing] = self._branches.pop(names.namespace)
+            closing.add_done_callback(self._closing.pop)
 
-    async def _send_tallies(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            for line in list(self._lines.values()):
-                if line.leased.route.canary or line.tallier.has_counts:
-                    share = line.leased.live_share
-                    await line.tallier.flush(share.attempt if share else None)
 
-    async def _announce_reconnects(self) -> None:
-        """A server that restarts forgets every pull. One loop looks, in place of one a line."""
-        client, seen = self._publisher.client, None
-        while True:
-            if seen != (state := (client.is_connected, client.stats["reconnects"])):
-                seen = state
-                for line in self._lines.values():
-                    line.follow(line.leased)
-            await asyncio.sleep(_CONNECTION_LOOK_SECONDS)
+def _is_paced(route: Route) -> bool:
+    """Whether its tasks come only when they are asked for."""
+    return not route.core and not route.deliver_subject

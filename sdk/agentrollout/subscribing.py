@@ -1,8 +1,9 @@
 """Taking tasks from a queue group on core NATS, where nothing is acked or delivered again."""
 
 import itertools
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nats.aio.client import Client
@@ -11,6 +12,9 @@ from nats.aio.subscription import Subscription
 
 from agentrollout.inflow import Inflow
 from agentrollout.pulling import leave, round_trip
+
+MAX_WAITING_TASKS = 10_000
+MAX_WAITING_BYTES = 64 * 1024 * 1024
 
 _HEADER_FRAME_BYTES = 12
 
@@ -35,6 +39,11 @@ class CoreMessage(Msg):
     """Its `reply` only tells it from other tasks, as a JetStream message's does."""
 
     requester: str = ""
+    arrived_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds_here(self) -> float:
+        return time.monotonic() - self.arrived_at
 
     async def in_progress(self) -> None:
         """Nobody is to be told."""
@@ -49,6 +58,24 @@ class CoreMessage(Msg):
             await self._client.publish(
                 self.requester, answer.data, headers=dict(answer.headers) or None
             )
+
+
+class WaitingRoom:
+    """Bounds the tasks that wait for a slot, which nothing on core NATS holds back."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+        self._bytes = 0
+
+    def admit(self, message: CoreMessage) -> bool:
+        if len(self._sizes) >= MAX_WAITING_TASKS or self._bytes >= MAX_WAITING_BYTES:
+            return False
+        self._sizes[message.reply] = Answer(message.data, message.headers or {}).size
+        self._bytes += self._sizes[message.reply]
+        return True
+
+    def release(self, message: CoreMessage) -> None:
+        self._bytes -= self._sizes.pop(message.reply)
 
 
 class Subscriber(Inflow):

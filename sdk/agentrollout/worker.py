@@ -28,7 +28,7 @@ from agentrollout.pacing import Pace
 from agentrollout.pulling import Puller, PullError
 from agentrollout.receiving import Receiver
 from agentrollout.stopping import close, run_until
-from agentrollout.subscribing import Answer, CoreMessage, Subscriber, failure
+from agentrollout.subscribing import Answer, CoreMessage, Subscriber, WaitingRoom, failure
 from agentrollout.task import Task
 
 Handler = Callable[[Task], Awaitable[Result | None] | Result | None]
@@ -37,6 +37,7 @@ logger = logging.getLogger("agentrollout")
 
 _NATS_TIMEOUT_SECONDS = 5.0
 _MAX_RETRY_DELAY_SECONDS = 60.0
+_REFUSAL_LOG_SECONDS = 10.0
 
 
 class Worker:
@@ -48,7 +49,8 @@ class Worker:
 
     Args:
         concurrency: How many tasks run at once. No more than that are ever pulled. Those that a
-            push consumer sends beyond it wait here, and are kept alive.
+            push consumer sends beyond it wait here, and are kept alive. On core NATS they wait
+            up to a limit, past which they fail.
         url: The NATS server. Default: `NATS_URL`.
         stream, consumer: What to read when the agent runs outside a rollout.
         subject, queue: The same, for a queue group on core NATS.
@@ -109,8 +111,10 @@ class Worker:
         self._unanswered: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
         self._slots = asyncio.Semaphore(concurrency)
         self._unstarted: set[str] = set()
+        self._waiting_room = WaitingRoom()
         self._stopping = asyncio.Event()
         self._pace = Pace()
+        self._refusal_logged_at = -math.inf
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, then finish the tasks in hand."""
@@ -183,11 +187,11 @@ class Worker:
                 await asyncio.wait([stopped, *self._in_hand], return_when=asyncio.FIRST_COMPLETED)
                 continue
             try:
-                self._start(await self._source.take(free, self._pace.pull_seconds))
+                await self._start(await self._source.take(free, self._pace.pull_seconds))
             except (PullError, NatsError) as error:
                 logger.warning("Cannot pull from %s on %s: %s", self._consumer, self._stream, error)
                 await asyncio.wait([stopped], timeout=1)
-        self._start(await self._source.cancel())
+        await self._start(await self._source.cancel())
         await asyncio.sleep(0)  # Those that have a slot take it.
         # An isolated pod is killed a second after SIGTERM, which is no fault of the agent's.
         await self._hand_back(list(self._unanswered) if self._isolated else self._spare_tasks())
@@ -219,12 +223,34 @@ class Worker:
         if self._client.is_closed:
             raise ConnectionError(f"NATS closed the connection: {self._client.last_error}")
 
-    def _start(self, messages: list[Msg]) -> None:
+    async def _start(self, messages: list[Msg]) -> None:
         for message in messages:
-            running = asyncio.create_task(self._work_in_turn(message))
+            if not isinstance(message, CoreMessage):
+                running = asyncio.create_task(self._work_in_turn(message))
+            elif self._waiting_room.admit(message):
+                running = asyncio.create_task(self._work_unless_stale(message))
+            else:
+                await self._refuse(message, "the agent has too many tasks waiting")
+                continue
             self._in_hand.add(running)
             self._unanswered[message.reply] = (message, running)
             running.add_done_callback(self._in_hand.discard)
+
+    async def _work_unless_stale(self, message: CoreMessage) -> None:
+        async with self._slots:
+            self._waiting_room.release(message)
+            if self._timeout and message.seconds_here > self._timeout:
+                del self._unanswered[message.reply]
+                await self._refuse(message, "the task waited longer than its timeout")
+            else:
+                await self._work(message)
+
+    async def _refuse(self, message: CoreMessage, cause: str) -> None:
+        if time.monotonic() - self._refusal_logged_at > _REFUSAL_LOG_SECONDS:
+            self._refusal_logged_at = time.monotonic()
+            logger.warning("Tasks are failing without being run: %s.", cause)
+        task = Task.from_message(message, self._state_prefix)
+        await self._report(message, task, Result(outcome="errored"), message.seconds_here, cause)
 
     async def _work_in_turn(self, message: Msg) -> None:
         if self._slots.locked():
@@ -273,21 +299,31 @@ class Worker:
         if not self._unanswered.pop(message.reply, None) and self._isolated:
             return  # It was handed back, and the handler went on regardless.
         result = task.with_reports(log.fill(result))
+        await self._report(message, task, result, time.perf_counter() - began)
+        if thread and not thread.done():
+            await asyncio.wait([thread])  # A thread cannot be stopped, so it keeps its slot.
+
+    async def _report(
+        self,
+        message: Msg,
+        task: Task,
+        result: Result,
+        seconds: float,
+        cause: str = "the agent errored",
+    ) -> None:
         key = task.headers.get(contract.HEADER_KEY)
         record = ResultRecord(
             **{name: getattr(result, name) for name in Result.model_fields},
             task_id=task.id,
-            duration_ms=round((time.perf_counter() - began) * 1000, 3),
+            duration_ms=round(seconds * 1000, 3),
             delivery=task.delivery,
             moved=task.moved,
             key=key_digest(key) if key else None,
         )
         self._metrics.observe(record)
         if isinstance(message, CoreMessage):
-            await self._answer(message, task, record)
+            await self._answer(message, task, record, cause)
         await self._settle(message, record)
-        if thread and not thread.done():
-            await asyncio.wait([thread])  # A thread cannot be stopped, so it keeps its slot.
 
     async def _keep_alive(self, message: Msg) -> None:
         while True:
@@ -295,14 +331,16 @@ class Worker:
             with contextlib.suppress(NatsError):
                 await message.in_progress()
 
-    async def _answer(self, message: CoreMessage, task: Task, record: ResultRecord) -> None:
+    async def _answer(
+        self, message: CoreMessage, task: Task, record: ResultRecord, cause: str
+    ) -> None:
         answer = task.answer
         if self._isolated:
             # With no record to go by, a router needs to be told that the copy is done.
             is_routers = message.requester.startswith("agentrollout.")
             answer = Answer() if is_routers and not self._results_subject else None
         elif answer is None and record.outcome == "errored":
-            answer = failure("the agent errored")
+            answer = failure(cause)
         if answer is not None:
             try:
                 await message.answer(answer)

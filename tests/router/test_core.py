@@ -260,6 +260,7 @@ async def test_ids_keys_and_subjects_arrive_and_the_tallies_are_true(core):
     stable = await core.serve(50, id_header="Id", sticky_header="Chat")
     await asyncio.gather(*(core.ask() for _ in range(40)))
     canary = await core.start_agent("canary")
+    await core.answered_by("canary")
     asked = [{"Id": f"t{n}", "Chat": f"c{n % 20}"} for n in range(100)]
     answers = await asyncio.gather(*(core.ask(**headers) for headers in asked))
     pairs = {(h["Chat"], a.headers["Track"]) for h, a in zip(asked, answers, strict=True)}
@@ -275,7 +276,7 @@ async def test_ids_keys_and_subjects_arrive_and_the_tallies_are_true(core):
 
     tallies = await eventually(counted)
     assert (tallies["stable"], tallies["canary"]) == (len(stable.tasks), len(canary.tasks))
-    assert 0 < tallies["withheld"] <= 41
+    assert 0 < tallies["withheld"] <= sum(not t.id.startswith("t") for t in stable.tasks)
     for track in ("stable", "canary"):
         await eventually(partial(core.has_had, track, tallies[track]))
 
