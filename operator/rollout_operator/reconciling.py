@@ -82,6 +82,11 @@ class Reconciler:
         if (rest := self._rests.get(names)) and rest.version != version:
             del self._rests[names]
 
+    def connection_of(self, names: Names) -> str:
+        """Empty until the rollout has been read, or if there is no such connection."""
+        memory = self._memories.get(names.namespace, {}).get(names)
+        return memory.connection if memory and memory.connection in self._brokers else ""
+
     def users_of(self, namespace: str, config_map: str) -> list[Names]:
         memories = self._memories.get(namespace, {})
         return [names for names, memory in memories.items() if config_map in memory.config_maps]

@@ -141,7 +141,9 @@ class _Operator:
                     return timedelta(seconds=1)
                 return await reconciler.reconcile(names, wake, is_woken)
 
-            queue = self._queue = WorkQueue(reconcile, reconciler.with_share.__contains__)
+            queue = self._queue = WorkQueue(
+                reconcile, reconciler.with_share.__contains__, reconciler.connection_of
+            )
             stack.callback(self._forget, queue)
             stack.push_async_callback(queue.close)
             for names in reconciler.with_share:

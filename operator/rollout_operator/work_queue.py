@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from http import HTTPStatus
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rollout_backends.errors import BackendError
 from rollout_backends.names import Names
@@ -33,35 +33,41 @@ STUCK_SECONDS = 600.0  # far more than the timeouts of one pass add up to
 logger = logging.getLogger(__name__)
 
 
+class _Tenant(NamedTuple):
+    connection: str = ""
+    namespace: str = ""
+
+
 @dataclass
 class _Queue:
     places: int
     patience_seconds: float
     """A pass that takes longer is waiting for a server, and gives its place to the next."""
     most_running: float
-    """Or a server that is slow for all would get ever more passes, until each timed out. One
-    namespace may have a quarter."""
-    waiting: dict[str, dict[Names, float]] = field(default_factory=dict)
-    """By namespace, and since when."""
+    """For each NATS connection, so one that hangs takes nothing from another. Without it a slow
+    server would get ever more passes, until each timed out. One namespace may have a quarter."""
+    waiting: dict[_Tenant, dict[Names, float]] = field(default_factory=dict)
+    """Since when."""
     placed: set[asyncio.Task[None]] = field(default_factory=set)
-    running: Counter[str] = field(default_factory=Counter)
-    """By namespace."""
+    running: Counter[_Tenant | str] = field(default_factory=Counter)
+    """By tenant, and by connection."""
 
-    def add(self, names: Names) -> None:
-        self.waiting.setdefault(names.namespace, {})[names] = time.monotonic()
+    def add(self, names: Names, tenant: _Tenant) -> None:
+        self.waiting.setdefault(tenant, {})[names] = time.monotonic()
 
-    def remove(self, names: Names) -> float:
+    def remove(self, names: Names, tenant: _Tenant) -> float:
         """Its namespace goes to the back. Returns how long it waited."""
-        others = self.waiting.pop(names.namespace)
+        others = self.waiting.pop(tenant)
         since = others.pop(names)
         if others:
-            self.waiting[names.namespace] = others
+            self.waiting[tenant] = others
         return time.monotonic() - since
 
     def next_up(self) -> Names | None:
-        if len(self.placed) < self.places and self.running.total() < self.most_running:
-            for namespace, waiting in self.waiting.items():
-                if self.running[namespace] < self.most_running / 4:
+        if len(self.placed) < self.places:
+            for tenant, waiting in self.waiting.items():
+                has_room = self.running[tenant.connection] < self.most_running
+                if has_room and self.running[tenant] < self.most_running / 4:
                     return next(iter(waiting))
         return None
 
@@ -73,6 +79,7 @@ class _Entry:
     is_woken: bool = False
     """By more than its timer."""
     is_busy: bool = False
+    tenant: _Tenant = _Tenant()
     timer: asyncio.TimerHandle | None = None
     back_off: float = _SETTLE_SECONDS
 
@@ -82,10 +89,12 @@ class WorkQueue:
         self,
         reconcile: Callable[[Names, Callable[[], None], bool], Awaitable[timedelta | None]],
         is_urgent: Callable[[Names], bool] = lambda _: False,
+        connection_of: Callable[[Names], str] = lambda _: "",
     ) -> None:
         """`reconcile` is told how to wake its rollout, and whether something has woken it."""
         self._reconcile = reconcile
         self._is_urgent = is_urgent
+        self._connection_of = connection_of
         self._queues: dict[Priority, _Queue] = {
             "urgent": _Queue(places=8, patience_seconds=0.1, most_running=math.inf),
             "edit": _Queue(places=8, patience_seconds=0.5, most_running=32),
@@ -131,36 +140,43 @@ class WorkQueue:
         former, entry.wanted = entry.wanted, priority
         if not entry.is_busy:
             if former:
-                self._queues[former].remove(names)
+                self._queues[former].remove(names, entry.tenant)
             self._enqueue(names, priority)
 
     def _enqueue(self, names: Names, priority: Priority) -> None:
-        self._queues[priority].add(names)
+        tenant = self._entries[names].tenant = _Tenant(self._connection_of(names), names.namespace)
+        self._queues[priority].add(names, tenant)
         self._dispatch(priority)
 
     def _dispatch(self, priority: Priority) -> None:
         queue, loop = self._queues[priority], asyncio.get_running_loop()
         while not self._is_closing and (names := queue.next_up()):
-            QUEUE_WAIT.labels(priority).observe(queue.remove(names))
             entry = self._entries[names]
+            QUEUE_WAIT.labels(priority).observe(queue.remove(names, entry.tenant))
             if entry.timer:
                 entry.timer.cancel()
             entry.is_busy = True
             task = asyncio.create_task(self._run(names, entry))
             self._passes[task] = (names, time.monotonic())
             queue.placed.add(task)
-            queue.running[names.namespace] += 1
+            queue.running.update([entry.tenant, entry.tenant.connection])
             patience = loop.call_later(queue.patience_seconds, self._vacate, priority, task)
-            task.add_done_callback(partial(self._end, priority, patience))
+            task.add_done_callback(partial(self._end, priority, entry.tenant, patience))
 
     def _vacate(self, priority: Priority, task: asyncio.Task[None]) -> None:
         self._queues[priority].placed.discard(task)
         self._dispatch(priority)
 
-    def _end(self, priority: Priority, patience: asyncio.Handle, task: asyncio.Task[None]) -> None:
+    def _end(
+        self,
+        priority: Priority,
+        tenant: _Tenant,
+        patience: asyncio.Handle,
+        task: asyncio.Task[None],
+    ) -> None:
         patience.cancel()
-        names, _ = self._passes.pop(task)
-        self._queues[priority].running -= Counter([names.namespace])
+        del self._passes[task]
+        self._queues[priority].running -= Counter([tenant, tenant.connection])
         self._vacate(priority, task)
 
     async def _run(self, names: Names, entry: _Entry) -> None:

@@ -19,5 +19,7 @@ def test_each_loss_is_told_once_and_shown_for_a_day(monkeypatch):
         rollout.run("10h")
         assert rollout.status.raised("LanesLost").reason == "MadeAgain"
         assert [event.reason for event in rollout.events].count("LanesLost") == losses
-    rollout.run("5h")
+    rollout.run("13h")
+    assert rollout.status.raised("LanesLost")
+    rollout.run("2h")
     assert (rollout.status.phase, rollout.status.raised("LanesLost")) == ("Healthy", None)

@@ -113,6 +113,23 @@ async def test_a_namespace_whose_passes_hang_leaves_room_for_others():
     await queue.close()
 
 
+async def test_a_connection_that_hangs_for_many_namespaces_leaves_room_for_others():
+    started = []
+
+    async def reconcile(names, *_):
+        started.append(names)
+        await asyncio.Event().wait()
+
+    queue = WorkQueue(reconcile, connection_of=lambda names: "well" if names == HUNG else "hung")
+    for number in range(100):
+        queue.wake(Names(f"tenant{number % 10}", f"agent{number}"))
+    await eventually(lambda: len(started) == 16)
+    queue.wake(HUNG)
+    await eventually(lambda: HUNG in started)
+    assert len(started) == 17
+    await queue.close()
+
+
 async def test_a_wake_during_a_pass_gets_another_and_a_timer_is_no_wake():
     told = []
 

@@ -31,7 +31,10 @@ def present(context: Context, status: Status, note: Note) -> Status:
     if left := leftover(context, status):
         conditions.append(_condition(context, status, "Leftover", True, left))
     if lost := lost_lanes(context, status):
-        conditions.append(_condition(context, status, "LanesLost", True, lost))
+        told = status.raised("LanesLost")
+        is_another = told and lost.reason == "LanesLost" != told.reason
+        before = status.but(conditions=()) if is_another else status
+        conditions.append(_condition(context, before, "LanesLost", True, lost))
     summary = note.summary
     if status.validation:
         validated = validation_note(context, status, status.validation)
