@@ -74,6 +74,8 @@ class Claim(Stored):
     rollout: DnsLabel
     subject: str
     renewed_at: datetime
+    is_tentative: bool = False
+    """Taken by a newcomer that found no claim, which may be because NATS had lost one."""
 
     @property
     def holder(self) -> Names:
@@ -101,6 +103,8 @@ class Claims:
         replicas: int,
         has_ended: Callable[[Claim], Awaitable[bool]],
         last_known: Sequence[Claim] = (),
+        *,
+        was_serving: bool = False,
     ) -> Claim:
         """The claim that stands: our own, or a rival's. `last_known` is for a record that NATS
         has lost, which must not hand the source to whoever looks first."""
@@ -111,11 +115,18 @@ class Claims:
                 own = next(filter(self._is_own, claims), None)
                 if own and now - own.renewed_at < RENEW_EVERY:
                     return own
+                is_tentative = not was_serving and (not own or own.is_tentative)
                 for rival in filter(self._is_rival, list(claims)):
                     if not await has_ended(rival):
                         return rival
                     claims.remove(rival)
-                new = Claim(**vars(self._names), subject=self._source.subject, renewed_at=now)
+                    is_tentative = False
+                new = Claim(
+                    **vars(self._names),
+                    subject=self._source.subject,
+                    renewed_at=now,
+                    is_tentative=is_tentative,
+                )
                 value = _CLAIMS.dump_json([*(c for c in claims if c is not own), new])
                 try:
                     if await self._entry.swap(version, value, replicas):

@@ -150,6 +150,13 @@ def takes_pushed_tasks(track_deployment: Document) -> bool:
     return bool(variables.get(contract.ENV_QUEUE, "") == variables.get(contract.ENV_TRACK))
 
 
+def domain_of(track_deployment: Document) -> str | None:
+    """The one that its agents are given."""
+    first, *_ = containers(track_deployment["spec"]["template"])
+    values = (v.get("value") for v in first.get("env", []) if v["name"] == contract.ENV_DOMAIN)
+    return next(values, None)
+
+
 def released(
     owner: Owner, spec: Spec, revision: Revision, *, is_current: bool, route: Route | None = None
 ) -> list[Document]:

@@ -79,7 +79,7 @@ class _Entry:
     is_woken: bool = False
     """By more than its timer."""
     is_busy: bool = False
-    tenant: _Tenant = _Tenant()
+    tenant: _Tenant = field(default_factory=_Tenant)
     timer: asyncio.TimerHandle | None = None
     back_off: float = _SETTLE_SECONDS
 

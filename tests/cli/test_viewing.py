@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from rollout_api.status import Fault
+from rollout_operator.planning.world import Workload
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from stored_rollouts import real
 
@@ -58,6 +59,16 @@ def test_programs_get_the_objects(stored, form, load):
     assert load(rollout.run(f"list -o{form}").stdout)["items"] == [rollout.document]
     assert load(rollout.run(f"history support -o {form}").stdout)["stable"] == real("v1")
     assert load(rollout.run(f"status support -o {form}").stdout)["result"] == "RolledBack"
+
+
+def test_get_names_a_leftover(stored):
+    simulation = in_phase("Healthy")
+    simulation.ask("release/v1/0")
+    simulation.seen, simulation.request = {"released": Workload(revision="")}, None
+    simulation.reconcile()
+    simulation.reconcile()
+    shown = rows(stored(simulation).run("get support").stdout)
+    assert shown["Leftover"][:2] == ["Deployment", "support-released"]
 
 
 def test_get_shows_shares_limits_evidence_and_time_to_go(stored):

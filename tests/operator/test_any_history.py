@@ -4,6 +4,7 @@ Each pass is checked by `Promises`, and reads the status that the last one store
 restart. `HISTORIES` and `SEED` in the environment ask for more histories, and for others.
 """
 
+import dataclasses
 import os
 import sys
 from datetime import timedelta
@@ -19,6 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+import simulated_rollout
 from rollout_api.status import Fault
 from rollout_operator.planning.world import Pod, Workload
 from simulated_phases import quick, shadowed
@@ -235,6 +237,17 @@ class AnyHistory(RuleBasedStateMachine):
         holds = DECISIONS if all(map(works, agents)) else DECISIONS | BAD_AGENTS
         is_at_rest = status.phase in ("Healthy", "RolledBack") and not rollout.held
         return rollout.held in holds or (is_at_rest and not rollout.route.canary)
+
+
+def test_a_planner_that_sticks_is_found_out(monkeypatch):
+    history = AnyHistory()
+    history.install(False, [], "good")
+    history.rollout.inspect_pass = lambda *_: None  # Only coming to rest is in question.
+    stuck = dataclasses.replace(history.rollout.last, events=())
+    monkeypatch.setattr(simulated_rollout, "plan", lambda *_: stuck)
+    with pytest.raises(AssertionError, match=r"^Canary: ") as failure:
+        history.teardown()
+    assert failure.traceback[-2].name == "teardown"  # and not the hotfix's `reach`
 
 
 @pytest.mark.timeout(10 * max(HISTORIES, 60))

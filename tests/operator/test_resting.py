@@ -11,11 +11,13 @@ import yaml
 from kubernetes.aio import config
 from prometheus_client import REGISTRY
 
-from rollout_api.connections import open_connections
+from rollout_api.connections import Connections, open_connections
 from rollout_api.crd import build_crd
+from rollout_backends import claims_bucket
 from rollout_backends.names import Names
 from rollout_backends.routes import Routes
 from rollout_backends.stores.opening import Stores
+from rollout_operator import children
 from rollout_operator.child_watches import keep_watching
 from rollout_operator.edge import resting
 from rollout_operator.edge.brokers import open_brokers
@@ -53,7 +55,7 @@ class Idle:
         self.names = Names("default", f"agent{next(_numbers)}")
         self.api, self.kube = api, Kube(api, "default")
         self.jetstream = brokers["default"].jetstream
-        self.metrics = RolloutMetrics()
+        self.connections, self.metrics = connections, RolloutMetrics()
         self.reconciler = Reconciler(
             api, brokers, connections, Stores(connections), timedelta(seconds=30), [self.metrics]
         )
@@ -94,6 +96,7 @@ class Idle:
 async def idle(servers, api, monkeypatch):
     monkeypatch.setattr(resting, "RESYNC", timedelta(0))  # Every glance looks at the lanes.
     monkeypatch.setattr(resting, "_next_resync", lambda _, now: now + timedelta(hours=1))
+    monkeypatch.setattr(claims_bucket, "LOOK_EVERY_SECONDS", 3600)
     connections = open_connections(servers[1].url, None)
     async with open_brokers(connections) as brokers:
         await eventually(lambda: brokers["default"].jetstream.client.is_connected)
@@ -153,6 +156,51 @@ async def test_a_deleted_route_is_written_again_at_the_next_timer(idle):
     await Routes(idle.jetstream).delete(idle.names)
     assert not await idle.rests()
     assert await Routes(idle.jetstream).read(idle.names)
+
+
+async def test_a_lost_claim_is_taken_again_at_the_next_timer(idle, monkeypatch):
+    monkeypatch.setattr(claims_bucket, "LOOK_EVERY_SECONDS", 0)
+    await idle.rests(is_woken=True)
+    assert await idle.rests()
+    await idle.jetstream.call("STREAM.DELETE.KV_agentrollout_claims")
+    assert not await idle.rests()
+    assert await idle.jetstream.find("STREAM.INFO.KV_agentrollout_claims")
+
+
+async def test_a_leftover_is_looked_for_until_it_is_gone(idle):
+    async def rollout():
+        return await idle.kube.get(ROLLOUTS, idle.names.rollout)
+
+    async def is_raised():
+        return any(c["type"] == "Leftover" for c in (await rollout())["status"]["conditions"])
+
+    name = f"{idle.names.rollout}-released"
+    stable = await idle.kube.get(DEPLOYMENTS, f"{idle.names.rollout}-stable")
+    await idle.kube.create(DEPLOYMENTS, {"metadata": {"name": name}, "spec": stable["spec"]})
+    stored = await rollout()
+    conditions = stored["status"]["conditions"]
+    conditions.append(conditions[0] | {"type": "Leftover", "status": "True"})
+    await idle.kube.write_status(stored, stored["status"])
+    await idle.rests(is_woken=True)
+    assert [await idle.rests() for _ in range(3)] == [False] * 3
+    assert await is_raised()
+    await idle.kube.delete(DEPLOYMENTS, name)
+    await idle.rests()
+    assert not await is_raised()
+    await eventually(idle.rests)
+
+
+async def test_agents_keep_their_domain_while_their_connection_is_unknown(idle, monkeypatch):
+    name = f"{idle.names.rollout}-stable"
+    with monkeypatch.context() as patch:
+        patch.setattr(Connections, "domain_of", lambda *_: "hub")
+        await idle.rests(is_woken=True)
+    before = await idle.kube.get(DEPLOYMENTS, name)
+    assert children.domain_of(before) == "hub"
+    others = idle.connections.model_copy(update={"nats": {}})
+    restarted = Reconciler(idle.api, {}, others, Stores(others), timedelta(seconds=30))
+    await restarted.reconcile(idle.names, lambda: None, True)
+    assert (await idle.kube.get(DEPLOYMENTS, name))["spec"] == before["spec"]
 
 
 async def test_a_deleted_source_is_reported_at_the_next_timer(idle):

@@ -10,7 +10,7 @@ from rollout_operator.planning.lifecycle import Plan
 from rollout_operator.planning.targets import Targets
 from rollout_operator.planning.world import World
 from simulated_pods import SECOND, Agent
-from simulated_rollout import BROKEN, MINIMAL_SPEC, Rollout
+from simulated_rollout import BROKEN, Rollout
 
 _FAULTS_OF_PODS = ("CrashLoop", "NotReady", "LaneNotUsed", "PromotionFailed", "Silent")
 
@@ -161,10 +161,8 @@ class Promises:
             assert status.candidate.shadow.passed
 
     def _what_the_user_owns_is_left_alone(self, this: _Pass) -> None:
-        spec, route = self._rollout.spec, this.targets.route
-        assert spec.template == MINIMAL_SPEC["template"]
+        spec = self._rollout.spec
         assert this.targets.stable.replicas in (spec.replicas, max(1, spec.replicas))
-        assert not route or (route.stream, route.consumer) == ("TASKS", "support")
         assert (
             not this.after.weight
             or this.after.promotion

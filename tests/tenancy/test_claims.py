@@ -1,6 +1,7 @@
 """The record of claims, on a bare NATS server."""
 
 import asyncio
+import contextlib
 import dataclasses
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -11,9 +12,10 @@ from nats_fixtures import on_every_release
 from nats_rig import NAMES, PUSH, Rig
 from rollout_api import keys
 from rollout_api.spec import Tasks
-from rollout_backends import claims
+from rollout_api.status import Stable, Status
+from rollout_backends import claims, claims_bucket
 from rollout_backends.claims import Claims, Source
-from rollout_backends.errors import RefusedError
+from rollout_backends.errors import RefusedError, UnavailableError
 from rollout_backends.names import Names
 from rollout_operator.edge import claiming
 from rollout_operator.edge.claiming import Claimant
@@ -149,6 +151,87 @@ async def test_a_push_rollout_claims_its_deliver_group(rig, is_routed, is_core):
     await claim(rig, holder, NAMES)
     await rig.route()
     await second.claim(*asking)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status", "has_ended"),
+    [
+        ({}, {}, False),  # as after `kubectl replace`
+        ({"deletionTimestamp": "now", "finalizers": [keys.FINALIZER]}, {}, False),
+        ({"deletionTimestamp": "now"}, {}, True),
+        ({}, {"release": {"done": True}}, True),
+    ],
+)
+async def test_a_missing_finalizer_ends_only_a_leavers_claim(rig, metadata, status, has_ended):
+    class Holder(Holding):
+        async def get(self, *_):
+            changes = {"metadata": {"namespace": "acme"} | metadata, "status": status}
+            return await super().get() | changes
+
+    await rig.set_up()
+    await claim(rig, Claimant(), NAMES)
+    await rig.route()
+    with contextlib.nullcontext() if has_ended else pytest.raises(RefusedError):
+        await claim(rig, Claimant(), RIVAL, Holder())
+    assert (await rig.routes.read(NAMES) is None) == has_ended
+
+
+@pytest.mark.parametrize("loss", ["DELETE", "PURGE"])
+@pytest.mark.parametrize("besides", [None, "memory", "route"])
+async def test_the_one_that_served_takes_a_lost_claim_back(rig, monkeypatch, loss, besides):
+    monkeypatch.setattr(claims_bucket, "LOOK_EVERY_SECONDS", 0)
+    await rig.set_up()
+    await rig.route()
+    holder, route = Claimant(), await rig.routes.read(NAMES)
+    bound = Status(stable=Stable(revision="v1", bound=True))
+    for _ in range(2):
+        await claim(rig, holder, NAMES)
+    assert not await holder.may_be_lost(rig.jetstream)
+
+    await rig.jetstream.call(f"STREAM.{loss}.KV_agentrollout_claims")
+    second = Claimant()
+    await claim(rig, second, RIVAL)
+    await rig.routes.write(RIVAL, route, 1)
+    assert await holder.may_be_lost(rig.jetstream)
+    holder, route = Claimant() if besides else holder, None if besides == "route" else route
+    await holder.claim(Holding(), rig.jetstream, NAMES, CONSUMER, rig.origin, route, bound)
+    assert await rig.routes.read(RIVAL) is None
+    with pytest.raises(RefusedError):
+        await second.claim(Holding(), rig.jetstream, RIVAL, CONSUMER, rig.origin, None, bound)
+
+
+async def test_a_newcomer_that_is_outranked_before_its_route_is_written_yields(rig):
+    await rig.set_up()
+    await rig.route()
+    second = Claimant()
+    await claim(rig, second, RIVAL)
+    await claim(rig, Claimant(), NAMES)
+    await rig.routes.write(RIVAL, await rig.routes.read(NAMES), 1)
+    with pytest.raises(RefusedError):
+        await claim(rig, second, RIVAL)
+
+
+async def test_a_route_will_do_while_the_claims_cannot_be_reached(rig, monkeypatch):
+    await rig.set_up()
+    await rig.route()
+    request, timeouts = rig.jetstream.request, []
+
+    async def deny_claims(subject, *args):
+        if "agentrollout_claims" in subject:
+            timeouts.append(subject)
+            raise UnavailableError("NatsUnreachable", "No answer.")
+        return await request(subject, *args)
+
+    monkeypatch.setattr(rig.jetstream, "request", deny_claims)
+    monkeypatch.setattr(claims_bucket, "PAUSE_FACTOR", 1e12)  # This timeout takes no time.
+    holder = Claimant()
+    for _ in range(3):
+        await claim(rig, holder, NAMES)
+        await holder.replicate(rig.jetstream, dataclasses.replace(rig.origin, replicas=3))
+    await holder.give_up(rig.jetstream, NAMES, CONSUMER)
+    assert len(timeouts) == 1
+    with pytest.raises(UnavailableError):
+        await claim(rig, Claimant(), RIVAL)
 
 
 async def test_a_claim_is_renewed(rig, monkeypatch):

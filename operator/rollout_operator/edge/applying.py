@@ -1,6 +1,7 @@
 """Step three: make Kubernetes and NATS hold a plan's targets."""
 
 import contextlib
+import dataclasses
 import logging
 from datetime import datetime
 from http import HTTPStatus
@@ -228,16 +229,25 @@ async def _write_deployment(
         return
     # With NATS down there is no route, and that must not restart the pods.
     was_pushed = existing is not None and children.takes_pushed_tasks(existing)
-    wanted = children.deployment(
-        this.owner,
-        this.spec,
-        track,
-        revision,
-        target.replicas,
-        target.attempt,
-        target.restarted_at,
-        is_pushed=route.delivery == "Push" if route else was_pushed,
-    )
+
+    def build(owner: children.Owner) -> Document:
+        return children.deployment(
+            owner,
+            this.spec,
+            track,
+            revision,
+            target.replicas,
+            target.attempt,
+            target.restarted_at,
+            is_pushed=route.delivery == "Push" if route else was_pushed,
+        )
+
+    wanted = build(this.owner)
+    # Nor must a connection that is unknown just now. The template may set the domain itself.
+    if existing and not this.broker:
+        domain = children.domain_of(existing)
+        if domain != children.domain_of(wanted):
+            wanted = build(dataclasses.replace(this.owner, domain=domain))
     fingerprint = digest(wanted)
     if existing is None:
         written = await this.kube.create(DEPLOYMENTS, wanted)

@@ -144,7 +144,13 @@ async def _read_nats(this: Pass) -> tuple[Queues | None, Origin | None, Fault | 
         )
         if not (this.status.release and this.status.release.drained):
             await this.memory.claimant.claim(
-                this.kube, this.broker.jetstream, names, Source.of(tasks), origin, route
+                this.kube,
+                this.broker.jetstream,
+                names,
+                Source.of(tasks),
+                origin,
+                route,
+                this.status,
             )
     except ConfigurationError as error:
         reason = "ConnectionNotAllowed" if this.broker else "ConnectionNotFound"

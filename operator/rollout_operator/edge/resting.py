@@ -18,6 +18,7 @@ from rollout_backends.origin import Origin
 from rollout_backends.routes import Route, Routes
 from rollout_backends.sources import inspect_source, lanes_of
 from rollout_operator.edge.brokers import Broker
+from rollout_operator.edge.claiming import Claimant
 from rollout_operator.edge.passes import Pass
 from rollout_operator.planning.lifecycle import Plan
 from rollout_operator.planning.targets import RESYNC
@@ -48,6 +49,7 @@ class Rest:
     version: str
     """The rollout's resourceVersion."""
     broker: Broker
+    claimant: Claimant
     connection: NatsConnection
     tasks: Tasks
     origin: Origin
@@ -78,6 +80,7 @@ class Rest:
             names=names,
             version=this.rollout["metadata"]["resourceVersion"],
             broker=this.broker,
+            claimant=this.memory.claimant,
             connection=this.connections.nats_for(spec.tasks.connection, names.namespace),
             tasks=spec.tasks,
             origin=world.origin,
@@ -91,6 +94,8 @@ class Rest:
 
     async def goes_on(self, broker: Broker | None, now: datetime) -> bool:
         if broker is not self.broker or not self.lanes_seen_at <= now < self.until:
+            return False
+        if await self.claimant.may_be_lost(broker.jetstream):
             return False
         try:
             # At zero replicas the glances come more often, but only for the backlog.

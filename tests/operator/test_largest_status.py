@@ -1,0 +1,73 @@
+"""Status with every field set, every list full and every number long, all at once."""
+
+from datetime import UTC, datetime
+from types import UnionType
+from typing import Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from rollout_analyzers.staging import ROUTED, compacted
+from rollout_api.breakdown import Breakdown
+from rollout_api.evidence import Sample, Stage, Sums
+from rollout_api.metrics import MAX_CUSTOM_METRICS, SHAPES, Metric
+from rollout_api.sizes import stored_size
+from rollout_api.status import MAX_MESSAGE_LENGTH, Status
+from rollout_operator.planning.measuring import MAX_STAGES
+from rollout_operator.planning.steps import MAX_HISTORY
+
+CUSTOM = [str(number).rjust(40, "m") for number in range(MAX_CUSTOM_METRICS)]
+METRICS = [*SHAPES, *CUSTOM]
+MEANS = [metric for metric in METRICS if SHAPES.get(metric, "Mean") == "Mean"]
+BROKEN_DOWN = [metric for metric in METRICS if metric != Metric.CONTEXT_UTILIZATION]
+
+# A new list must be given its bound here.
+ITEMS = dict.fromkeys(["validators", "cleared", "failed_advisories", "queries"], len(METRICS))
+ITEMS |= {"checks": len(METRICS) + 10, "history": MAX_HISTORY, "stages": 0, "changes": 8}
+ITEMS |= {"hidden": 5, "former_stable": 5, "findings": 10, "conditions": 7}
+LENGTHS = dict.fromkeys(["message", "warning", "queries"], MAX_MESSAGE_LENGTH)
+LENGTHS |= {"summary": 400, "path": 400, "basis": 400, "changes": 200, "hidden": 200}
+LENGTHS |= {"request": 129}
+LONG = 1.2345678901234567e-05
+SCALARS = {int: 10**9, float: LONG, bool: True, datetime: datetime.now(UTC)}
+
+
+def largest(kind, name=""):
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return largest(arguments[0], name)
+    if origin is Literal:
+        return max(arguments, key=len)
+    if origin is tuple:
+        return (largest(arguments[0], name),) * ITEMS[name]
+    if kind is Stage:  # The warm-up, which is pooled.
+        return Stage(stable=full_sample(), canary=full_sample())
+    if issubclass(kind, BaseModel):
+        return kind(**{n: largest(field.annotation, n) for n, field in kind.model_fields.items()})
+    return "x" * LENGTHS.get(name, 40) if kind is str else SCALARS[kind]
+
+
+def full_sample():
+    sums = Sums(count=10**9, total=LONG, squares=LONG)
+    parts = {"input": 10**9, "output": 10**9}
+    return Sample(tasks=10**9, sums=dict.fromkeys(METRICS, sums), token_parts=parts)
+
+
+def full_breakdown(metrics, first=0):
+    def cell(metric):
+        return (10**7, LONG, LONG) * 2 if metric in MEANS else (10**7,) * 6
+
+    return Breakdown(cells={m: dict.fromkeys(range(first, first + 48), cell(m)) for m in metrics})
+
+
+def test_the_largest_status_is_within_its_limit():
+    stage = Stage(
+        stable=full_sample(),
+        canary=full_sample(),
+        by_time=full_breakdown(BROKEN_DOWN, first=2**30) + full_breakdown(BROKEN_DOWN, 2**30 + 16),
+        by_key=full_breakdown([*BROKEN_DOWN, ROUTED]),
+        by_kind=full_breakdown(MEANS) + full_breakdown(MEANS, first=16),
+    )
+    status = largest(Status)
+    evidence = status.candidate.evidence.but(stages=compacted([stage] * MAX_STAGES))
+    status = status.but(candidate=status.candidate.but(evidence=evidence))
+    assert stored_size(status.to_wire()) <= 576 * 1024
