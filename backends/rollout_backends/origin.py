@@ -1,5 +1,6 @@
 """The user's stream and consumer: only ever read, and refused if it cannot be served faithfully."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +17,8 @@ Delivery = Literal["Pull", "Push", "Core"]
 _MAX_PUSHED_TASKS = 10_000
 # The server drops a client that falls 64 MB behind.
 _MAX_PUSHED_BYTES = 48 * 1024 * 1024
+_BYTES_PER_CLIENT = _MAX_PUSHED_BYTES // 2  # The server divides tasks at random.
+_MAX_SPARE_CLIENTS = 63
 # The server stores names that it then closes a subscriber's connection for.
 _MEMBERSHIP = TypeAdapter(tuple[Subject, QueueName])
 
@@ -43,6 +46,8 @@ class Origin:
     """What the namespace may use, if not all."""
     backlog: int = field(default=0, compare=False)
     """Just now: the tasks that wait, or are in a router's hand."""
+    spare_clients: int = field(default=0, compare=False)
+    """Just now: how many more clients a router must divide a pushed backlog among."""
 
 
 async def inspect_origin(
@@ -105,6 +110,9 @@ async def inspect_origin(
         max_batch=config.get("max_batch", 0),
         max_expires=config.get("max_expires", 0),
         backlog=consumer["num_pending"] + consumer["num_ack_pending"],
+        spare_clients=min(
+            math.prod(_burst(stream, consumer)) // _BYTES_PER_CLIENT, _MAX_SPARE_CLIENTS
+        ),
     )
 
 
@@ -148,21 +156,25 @@ def _push_fault(config: Document) -> str | None:
     return None
 
 
-def _backlog_fault(stream: Document, consumer: Document) -> str | None:
+def _burst(stream: Document, consumer: Document) -> tuple[int, int]:
+    """How many tasks would be pushed at once, and the stream's mean size."""
     config, state = consumer["config"], stream["state"]
-    window = config["max_ack_pending"]
+    if not config.get("deliver_subject") or config.get("flow_control"):
+        return 0, 0
+    waiting = consumer["num_pending"] + consumer["num_ack_pending"]
+    return min(config["max_ack_pending"], waiting), state["bytes"] // max(state["messages"], 1)
+
+
+def _backlog_fault(stream: Document, consumer: Document) -> str | None:
+    config, (count, size) = consumer["config"], _burst(stream, consumer)
     waiting = consumer["num_pending"] + consumer["num_ack_pending"]
     is_filtered = config.get("filter_subject") or config.get("filter_subjects")
-    # The stream's mean size says nothing of these tasks if it holds another tenant's too.
-    if config.get("flow_control") or (is_filtered and waiting < state["messages"]):
-        return None
-    size = state["bytes"] // max(state["messages"], 1)
-    if min(window, waiting) * size <= _MAX_PUSHED_BYTES:
+    # The stream's mean size says little of these tasks if it holds another tenant's too.
+    if count * size <= _MAX_PUSHED_BYTES or (is_filtered and waiting < stream["state"]["messages"]):
         return None
     return (
-        f"would push {min(window, waiting)} tasks of about {size} bytes at once, and NATS drops "
-        f"a client that falls so far behind. Set max_ack_pending to {_MAX_PUSHED_BYTES // size} "
-        "or less."
+        f"would push {count} tasks of about {size} bytes at once, and NATS drops a client that "
+        f"falls so far behind. Set max_ack_pending to {_MAX_PUSHED_BYTES // size} or less."
     )
 
 

@@ -47,6 +47,8 @@ class Route(Stored):
     deliver_subject: Subject | None = None
     """Of a push consumer, as is the group."""
     deliver_group: QueueName | None = None
+    spare_clients: int = 0
+    """How many more clients a router needs in that group, for the backlog that there is."""
     allowed_subjects: tuple[str, ...] | None = None
     """What the namespace may use, if not all. A consumer can be widened while no operator looks."""
     max_batch: int = 0

@@ -5,22 +5,19 @@ client as a slow consumer.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
 
 from agentrollout.stopping import run_until
 from rollout_backends.names import Names
 from rollout_router.exchange import Exchange
 from rollout_router.share import LeasedRoute
+from rollout_router.spares import StayConnected
 from rollout_router.storing import Publisher
 from rollout_router.verbatim import VerbatimClient
-
-Use = Callable[[VerbatimClient, asyncio.Event], Awaitable[None]]
-StayConnected = Callable[[Use], Coroutine[Any, Any, None]]
 
 
 class Branch:
     def __init__(self, stay_connected: StayConnected) -> None:
+        self._stay_connected = stay_connected
         self.routes: dict[Names, LeasedRoute] = {}
         self.exchange: Exchange | None = None
         self._last_exchange: Exchange | None = None
@@ -49,7 +46,7 @@ class Branch:
     async def _use(self, client: VerbatimClient, closed: asyncio.Event) -> None:
         publisher = Publisher(client)
         await publisher.start()
-        exchange = self.exchange = self._last_exchange = Exchange(publisher)
+        exchange = self.exchange = self._last_exchange = Exchange(publisher, self._stay_connected)
         try:
             for names, leased in self.routes.items():
                 exchange.serve(names, leased)

@@ -8,6 +8,7 @@ from rollout_router.forwarding import Forwarder
 from rollout_router.line import Line
 from rollout_router.relaying import Relay
 from rollout_router.share import LeasedRoute
+from rollout_router.spares import Spares, StayConnected
 from rollout_router.storing import Publisher
 from rollout_router.sweeping import Sweeper
 from rollout_router.tallying import FLUSH_SECONDS
@@ -18,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, publisher: Publisher, stay_connected: StayConnected | None = None) -> None:
+        self._stay_connected = stay_connected
         self.lines: dict[Names, Line] = {}
         self._publisher = publisher
         self._loops: set[asyncio.Task[None]] = set()
@@ -34,7 +36,7 @@ class Exchange:
             loops = (
                 [Relay(line, self._abandon).run()]
                 if leased.route.core
-                else [Forwarder(line).run(), Sweeper(line).run()]
+                else [Forwarder(line, Spares(self._stay_connected)).run(), Sweeper(line).run()]
             )
             for loop in loops:
                 running = asyncio.create_task(loop)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from agentrollout.receiving import Receiver
 from rollout_api.keys import Track
 from rollout_backends.errors import BackendError
 from rollout_backends.routes import Share
@@ -20,6 +21,7 @@ from rollout_router.intake import Intake
 from rollout_router.line import MAX_BATCH, Alarm, Line
 from rollout_router.parcel import Parcel
 from rollout_router.share import falls_in_history, falls_in_share
+from rollout_router.spares import Spares
 from rollout_router.storing import Receipt
 
 _PULL_SECONDS = 30.0
@@ -27,6 +29,7 @@ _SHORTEST_WAIT_SECONDS = 0.002
 _LONGEST_WAIT_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 _CANARY_LOOK_SECONDS = 0.5
+_SPARES_SECONDS = 5.0
 # A spill splits a conversation, so a task with a key waits in a longer queue first.
 _STICKY_HEADROOM = 64
 # The server drops a client that falls 64 MB behind, and all rollouts share one connection.
@@ -48,7 +51,8 @@ class _Held:
 
 
 class Forwarder:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, spares: Spares) -> None:
+        self._spares = spares
         self._line = line
         self._alarm = Alarm()
         self._fence = Fence(line.names)
@@ -63,8 +67,11 @@ class Forwarder:
         line.on_change.append(self._wake)
 
     async def run(self) -> None:
-        await self._line.repeat(self._step, self._alarm)
-        await self._withdraw()
+        try:
+            await self._line.repeat(self._step, self._alarm)
+            await self._withdraw()
+        finally:
+            await self._spares.close()
 
     def _wake(self) -> None:
         self._alarm.ring()
@@ -114,7 +121,21 @@ class Forwarder:
                 await self._wait_for_room()
                 return
         self._wait = _SHORTEST_WAIT_SECONDS
+        await self._spread()
         await self._forward(await self._intake.source.take(MAX_BATCH, _PULL_SECONDS))
+
+    async def _spread(self) -> None:
+        """If spare clients cannot be had, it goes on without them."""
+        source, wanted = self._intake.source, self._line.leased.route.spare_clients
+        assert isinstance(source, Receiver)
+        if not wanted:
+            await source.spread_over([])
+            await self._spares.close()
+            return
+        give_up_at = time.monotonic() + (0 if source.is_member else _SPARES_SECONDS)
+        while (spares := self._spares.connected(wanted)) is None and time.monotonic() < give_up_at:
+            await self._alarm.sleep(_RETRY_SECONDS / 5)
+        await source.spread_over(spares or self._spares.connected(0) or [])
 
     async def _wait_for_room(self) -> None:
         await self._alarm.sleep(self._wait)

@@ -4,6 +4,7 @@ The server sends as many as the consumer's `max_ack_pending` allows, wanted or n
 client drops has spent a delivery, so none is dropped here.
 """
 
+import asyncio
 import contextlib
 import logging
 import re
@@ -22,6 +23,7 @@ _STALLED = "Nats-Consumer-Stalled"
 # We publish to these, and a server closes a connection for a line that is broken or over 4 KB.
 _ANSWERABLE = re.compile(rb"[^\x00-\x20\x7f]{1,3072}")
 _COMPLAINT_SECONDS = 30.0
+_MAX_BURST_SECONDS = 5.0
 
 logger = logging.getLogger(__name__)
 
@@ -36,16 +38,28 @@ class Receiver(Inflow):
         self._client = client
         self._source = f".{stream}.{consumer}."
         self._subject, self._group = subject, group
-        self._subscription: Subscription | None = None
+        self._spares: list[Client] = []
+        self._subscriptions: dict[Client, Subscription] = {}
         self._active_at = 0.0
         self._resume_subject = ""
         self._quiet_until = 0.0
 
+    @property
+    def is_member(self) -> bool:
+        return bool(self._subscriptions)
+
+    async def spread_over(self, spares: list[Client]) -> None:
+        """These clients join the group too, from the next `take`. Former ones leave now."""
+        self._spares = spares
+        if former := self._subscriptions.keys() - {self._client, *spares}:
+            await self._leave(former)
+
     async def take(self, limit: int, expires: float) -> list[Msg]:
-        if not self._subscription:
-            self._subscription = await self._client.subscribe(
-                self._subject, self._group, self._receive, pending_bytes_limit=0
-            )
+        for client in (*self._spares, self._client):
+            if client not in self._subscriptions:
+                self._subscriptions[client] = await client.subscribe(
+                    self._subject, self._group, self._receive, pending_bytes_limit=0
+                )
         if not self._received:
             await self._resume()
         return await super().take(limit, expires)
@@ -53,11 +67,19 @@ class Receiver(Inflow):
     async def cancel(self) -> list[Msg]:
         """Leave the group. Returns what arrived first, which the caller now holds."""
         self._active_at = time.monotonic()  # Each ack that was just sent brings another task.
-        await let_settle(lambda: self._active_at if self._subscription else None)
-        subscription, self._subscription = self._subscription, None
-        await leave(self._client, subscription)
+        give_up_at = self._active_at + _MAX_BURST_SECONDS
+        while self.is_member:
+            count = len(self._received)
+            await let_settle(lambda: self._active_at)
+            # A backlog comes in one burst, which ends at `max_ack_pending`.
+            is_burst = len(self._received) > count and self._received[-1].metadata.num_pending
+            if not is_burst or time.monotonic() > give_up_at:
+                await self._leave(set(self._subscriptions))
         await self._resume()  # Or the rest of the group would wait for a heartbeat.
         return self._take_all()
+
+    async def _leave(self, clients: set[Client]) -> None:
+        await asyncio.gather(*(leave(c, self._subscriptions.pop(c)) for c in clients))
 
     async def _resume(self) -> None:
         """Flow control is answered only once the tasks before it have been taken."""

@@ -137,13 +137,15 @@ async def test_a_name_that_would_break_a_line_is_refused(rig, setting, name):
 async def test_a_backlog_does_not_stop_a_source_that_is_routed(rig):
     await rig.set_up()
     await rig.route(pods=0)
-    for _ in range(52):
-        await rig.produce(1, bytes(1_000_000))
+    for _ in range(50):
+        await rig.produce(10, bytes(250_000))
     await rig.adopt()
-    await rig.route(pods=100)
+    await rig.route()
     rig.start_router()
+    await eventually(rig.lanes.stored)
+    await rig.route(pods=1000)
     await rig.routed()
-    assert await rig.lanes.stored() == 52
+    assert await origin_deliveries(rig) == await rig.lanes.stored() == 500
 
 
 @on_every_release

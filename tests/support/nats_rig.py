@@ -159,6 +159,7 @@ class Rig:
             delivery=self.origin.delivery,
             deliver_subject=self.origin.deliver_subject or None,
             deliver_group=self.origin.deliver_group or None,
+            spare_clients=self.origin.spare_clients,
             allowed_subjects=self.origin.allowed_subjects,
             max_batch=self.origin.max_batch,
             max_expires_seconds=self.origin.max_expires / NANOSECONDS,

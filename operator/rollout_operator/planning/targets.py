@@ -150,6 +150,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
         core=_core_route(context, status) if tasks.core else None,
         deliver_subject=origin.deliver_subject or None,
         deliver_group=origin.deliver_group or None,
+        spare_clients=origin.spare_clients,
         allowed_subjects=origin.allowed_subjects,
         max_batch=origin.max_batch,
         max_expires_seconds=origin.max_expires / NANOSECONDS,
