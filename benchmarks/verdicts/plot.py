@@ -27,7 +27,7 @@ def draw(trials: Trials, path: Path) -> None:
     panels = (
         ("Identical versions rolled back", rolled_back, identical),
         ("Regressions promoted", promoted, regressions),
-        ("Mean minutes to roll back a regression", minutes_to_rollback, regressions),
+        ("Mean minutes to catch one", minutes_to_rollback, regressions),
     )
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "verdicts"}):
         figure = Figure(figsize=(9.6, 3.5), layout="constrained")
