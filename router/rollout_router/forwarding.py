@@ -32,7 +32,7 @@ _CANARY_LOOK_SECONDS = 0.5
 _SPARES_SECONDS = 5.0
 # A spill splits a conversation, so a task with a key waits in a longer queue first.
 _STICKY_HEADROOM = 64
-# The server drops a client that falls 64 MB behind, and all rollouts share one connection.
+# The server drops a client that falls 64 MB behind, and rollouts that pull share one.
 _ORDER_BYTES = 8 * 1024 * 1024
 
 logger = logging.getLogger(__name__)
