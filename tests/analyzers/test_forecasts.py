@@ -125,3 +125,9 @@ def test_a_replay_spares_the_canary_as_far_as_history_and_tokens_go():
 @pytest.mark.parametrize("seconds", [1, 3599, 3601, 47.5 * HOUR, 1e6, 99_999 * HOUR])
 def test_a_suggested_deadline_is_one_that_the_spec_takes_and_is_long_enough(seconds):
     assert parse_duration(as_deadline(seconds)).total_seconds() >= seconds
+
+
+def test_a_promotion_waits_for_slow_tasks_at_the_weight_that_it_has_reached():
+    busy = outlook(5000, minDuration="0s", analysis={"burst": "1s"})
+    assert busy.verdict().seconds == pytest.approx(20 * 30 * 1.9, rel=0.01)
+    assert replace(busy, timeout=60).verdict().seconds == 8 * 60

@@ -11,7 +11,13 @@ from rollout_analyzers.findings import Finding
 from rollout_analyzers.forecasts import odds
 from rollout_analyzers.forecasts.baseline import Baseline
 from rollout_analyzers.forecasts.projection import Luck, Tracks, project
-from rollout_analyzers.forecasts.schedule import Position, Schedule, schedule, warm_up_seconds
+from rollout_analyzers.forecasts.schedule import (
+    Position,
+    Schedule,
+    schedule,
+    settling_seconds,
+    warm_up_seconds,
+)
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Definition
 from rollout_api.shadow_verdict import ClearedGuard
@@ -103,7 +109,15 @@ class Outlook:
         in_time = self.schedule.canary_tasks(self.canary.max_duration.total_seconds())
         tasks = odds.least(suffices, 1, max(HORIZON_TASKS, in_time)) if self.deciding else math.inf
         seconds = self.schedule.time_of(tasks)
-        return Arrival(seconds if self.harmed else max(seconds, self.earliest_promotion), tasks)
+        if self.harmed:
+            return Arrival(seconds, tasks)
+        return Arrival(max(self._settled(seconds), self.earliest_promotion), tasks)
+
+    def _settled(self, passed_at: float) -> float:
+        """The weight stays where it is once the evidence is in, and the slow tasks are awaited."""
+        since = (self.schedule.until(passed_at) or self.schedule.spans[:1])[-1].since
+        settled = since + settling_seconds(self.baseline, self.timeout)
+        return max(passed_at, min(settled, self.canary.max_duration.total_seconds()))
 
     def is_decided_by(self, seconds: float, confidence: float) -> bool:
         if self.harmed:

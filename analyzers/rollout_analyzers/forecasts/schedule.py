@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from rollout_analyzers import ramp
-from rollout_analyzers.forecasts.baseline import Baseline
+from rollout_analyzers.forecasts.baseline import Baseline, Measure
 from rollout_api.evidence import Sums
 from rollout_api.metrics import Metric
 from rollout_api.spec import Canary
@@ -29,6 +29,8 @@ class Span:
     rate: float
     """Tasks a second, on both tracks together."""
     share: float
+    since: float = 0
+    """When the share was set, which is a warm-up before its results count."""
 
     @property
     def tasks(self) -> float:
@@ -67,7 +69,9 @@ def schedule(
     spans: list[Span] = []
     began, tasks = at.step_began, at.step_tasks
     for step in range(min(at.step, len(canary.weights) - 1), len(canary.weights)):
-        span = Span(max(at.seconds, began + warm_up), math.inf, rate, canary.weights[step] / 100)
+        span = Span(
+            max(at.seconds, began + warm_up), math.inf, rate, canary.weights[step] / 100, began
+        )
         owed = max(0, ramp.tasks_to_step_up(step, is_vouched_for=is_vouched_for) - tasks)
         end = max(
             began + canary.step_duration.total_seconds(), span.begin + owed / (rate * span.share)
@@ -86,7 +90,7 @@ def _held(canary: Canary, ramped: Schedule, warm_up: float, at: Position) -> Ite
         yield from ramped.spans
         return
     deadline = max(at.seconds, canary.max_duration.total_seconds())
-    first = Span(deadline, math.inf, ramped.spans[0].rate, canary.weights[0] / 100)
+    first = Span(deadline, math.inf, ramped.spans[0].rate, canary.weights[0] / 100, deadline)
     before = ramped.until(deadline)
     yield from before
     has_risen = before and before[-1].share != first.share
@@ -98,9 +102,17 @@ def warm_up_seconds(baseline: Baseline, rate: float, timeout: float) -> float:
     duration = baseline.get(Metric.TASK_DURATION)
     if not duration:
         return 0
-    count = 1000
-    total = count * duration.mean
-    timed = Sums(count=count, total=total, squares=total * duration.mean * (1 + duration.spread))
     in_hand = min(rate * duration.mean, 50)
     until_empty = -math.expm1(-in_hand) * math.expm1(in_hand) / rate
-    return min(timeout, ramp.slow_task_seconds(timed), until_empty)
+    return min(timeout, ramp.slow_task_seconds(_timed(duration)), until_empty)
+
+
+def settling_seconds(baseline: Baseline, timeout: float) -> float:
+    duration = baseline.get(Metric.TASK_DURATION)
+    return ramp.settling_seconds(_timed(duration), timeout) if duration else 0
+
+
+def _timed(duration: Measure) -> Sums:
+    count = 1000
+    total = count * duration.mean
+    return Sums(count=count, total=total, squares=total * duration.mean * (1 + duration.spread))
