@@ -154,7 +154,14 @@ class AuditedRollout(Rollout):
             backlog = origin["num_pending"] + origin["num_ack_pending"]
             return not backlog and not self.streams().get("lanes")
 
-        wait_for(is_drained, PATIENCE, "the consumer and the lanes to empty")
+        try:
+            wait_for(is_drained, PATIENCE, "the consumer and the lanes to empty")
+        except AssertionError as error:
+            lanes = self.names.lanes_stream
+            consumers = [self.origin(), *self.call(f"CONSUMER.LIST.{lanes}")["consumers"]]
+            left = self.stored(lanes)
+            undone = set(self.traffic.published) - {done[0] for done in self.completions()}
+            raise AssertionError(f"{error}: {left=}, {undone=}, {consumers=}") from None
 
     def _tasks_done(self, track):
         latest = (track, str(self.version))
