@@ -65,4 +65,5 @@ def _measured(value: float | None) -> float | None:
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")
+    # The largest floats would round up to infinity.
+    return float(f"{min(value, 1e300):.4g}")

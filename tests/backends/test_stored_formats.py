@@ -62,7 +62,7 @@ async def test_a_route_is_a_json_value_in_an_ordinary_bucket(rig):
     await rig.routes.write(NAMES, route, 1)
     [stored] = await rig.messages("KV_agentrollout_routes")
     assert stored.subject == "$KV.agentrollout_routes.acme.support"
-    assert json.loads(stored.data) == ROUTE | {"delivery": "Pull"}
+    assert json.loads(stored.data) == ROUTE | {"delivery": "Pull", "spareClients": 0}
     assert await rig.routes.read(NAMES) == route
     await rig.routes.delete(NAMES)
     assert await rig.routes.read(NAMES) is None

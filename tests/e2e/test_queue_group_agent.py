@@ -51,7 +51,7 @@ def rollout(firestore_server, sandbox):
 
 
 async def add_neighbour(jetstream):
-    await jetstream.update_stream(name="TASKS", subjects=["tasks.*"])
+    await jetstream.update_stream(name="TASKS", subjects=["tasks.contracts", "tasks.globex"])
     theirs = {"filter_subject": "tasks.globex", "deliver_subject": "push.globex.contracts"}
     await jetstream.add_consumer("TASKS", durable_name="globex", **CONSUMER | theirs)
 
