@@ -96,7 +96,8 @@ class WorkQueue:
         self._is_urgent = is_urgent
         self._connection_of = connection_of
         self._queues: dict[Priority, _Queue] = {
-            "urgent": _Queue(places=8, patience_seconds=0.1, most_running=math.inf),
+            # Few enough to end within the patience, or a wave of canaries would all run at once.
+            "urgent": _Queue(places=4, patience_seconds=0.25, most_running=math.inf),
             "edit": _Queue(places=8, patience_seconds=0.5, most_running=32),
             "routine": _Queue(places=4, patience_seconds=0.5, most_running=16),
         }
