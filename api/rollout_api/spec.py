@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.config import JsonDict
 
+from rollout_api.checks import Checks
 from rollout_api.evidence import DEFAULT_BURST
 from rollout_api.isolation import Isolation, Overrides
 from rollout_api.metrics import Metric, MetricLimits
@@ -274,5 +275,6 @@ class Spec(Model):
     tasks: Tasks
     canary: Canary = Canary()
     isolation: Isolation | None = None
+    checks: Checks | None = None
     shadow: Shadow | None = None
     validators: Validators = Validators()

@@ -24,6 +24,8 @@ ENV_SUBJECT = "AGENTROLLOUT_SUBJECT"
 ENV_QUEUE = "AGENTROLLOUT_QUEUE"
 # Isolated pods only.
 ENV_ATTEMPT = "AGENTROLLOUT_ATTEMPT"
+# Which of `DETAILS` a record must hold, with commas between them. Only where a rule reads one.
+ENV_RECORD_DETAILS = "AGENTROLLOUT_RECORD_DETAILS"
 # Only where the result store is Firestore.
 ENV_RESULTS_COLLECTION = "AGENTROLLOUT_RESULTS_COLLECTION"
 # Only after a release, when no router is left to find a task's id and key.
@@ -61,6 +63,8 @@ MAX_EXPORTED_METRICS = 32
 # Beside the duration and token histograms: an exact spread, which buckets only approximate.
 SQUARES_SUFFIX = "_squares_total"
 
+DETAILS = ("input", "calls", "context")
+"""The fields of a record that are published only when asked for."""
 MAX_RECORD_BYTES = 64 * 1024
 MAX_LABEL_LENGTH = 256
 METRIC_NAME = r"^[a-zA-Z][a-zA-Z0-9_]*$"
@@ -90,6 +94,13 @@ def random_task_id() -> str:
     return secrets.token_hex(12)
 
 
+class ToolCall(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    arguments: dict[str, Any] = {}
+
+
 class Result(BaseModel):
     """What became of a task. Leave out what you do not measure."""
 
@@ -99,6 +110,13 @@ class Result(BaseModel):
     tools: tuple[str, ...] | None = None
     writing_tools: tuple[str, ...] | None = None
     """Those of `tools` that write, in order."""
+    calls: tuple[ToolCall, ...] | None = None
+    """`tools`, with their arguments."""
+    context: tuple[str, ...] | None = None
+    """The passages that were retrieved, to which a judge holds the output."""
+    retries: Annotated[int, Field(ge=0)] | None = None
+    """How often the agent started its answer again."""
+    model: _Label = None
     input_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
     output_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
     context_utilization: _Amount | None = None
@@ -128,6 +146,8 @@ class ResultRecord(Result):
 
     task_id: Annotated[str, Field(min_length=1)]
     outcome: Outcome
+    input: Any = None
+    """The task's payload: its JSON, or else its text."""
     duration_ms: _Amount | None = None
     delivery: Annotated[int, Field(ge=1)] = 1
     moved: bool = False

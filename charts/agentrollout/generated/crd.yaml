@@ -2426,6 +2426,33 @@ spec:
                 - fieldPath: .maxDuration
                   message: must be at least minDuration (if you left one out, its default applies)
                   rule: duration(self.maxDuration) >= duration(self.minDuration)
+              checks:
+                description: Run a suite against an isolated candidate before it gets a real task.
+                properties:
+                  configMap:
+                    description: Holds the suite, its calibration and the files that it names. No part of the revision.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  judge:
+                    default: default
+                    description: A judge connection named in the operator's configuration, if the suite has criteria.
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a DNS label: at most 63 lower-case letters, digits and inner hyphens, no dots'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  suite:
+                    default: suite.yaml
+                    description: The suite's key in it.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a key of the ConfigMap, such as suite.yaml
+                      rule: self.matches(r'^[-._a-zA-Z0-9]+$')
+                required:
+                - configMap
+                type: object
               isolation:
                 description: Shadow and control pods get nothing real that is not replaced or kept here, by name.
                 properties:

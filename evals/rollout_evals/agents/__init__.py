@@ -1,0 +1,1 @@
+"""What a suite can run against."""
