@@ -3,6 +3,8 @@ UV ?= .tools/uv
 # Most tests wait on servers, so more workers than cores pays.
 WORKERS ?= 3
 BIN := .venv/bin
+# The tests start Python hundreds of times, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench bench-verdicts demo sandbox soak test lint generate format setup
 
