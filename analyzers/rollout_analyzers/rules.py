@@ -1,10 +1,27 @@
 """Tier 1: what code can decide about one result. The same in a suite, a shadow and a canary."""
 
+import functools
+import hashlib
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from agentrollout.contract import ResultRecord
+from agentrollout.contract import DETAILS, ResultRecord
+from rollout_analyzers.cel.syntax import tree_of
+from rollout_analyzers.cel.values import MAX_DEPTH, TooDeepError, field_of, plain
+from rollout_analyzers.output_schema import OutputSchema, RulesError
+
+if TYPE_CHECKING:
+    from cel_expr_python import cel
+
+MAX_RULES = 50
+MAX_RULE_LENGTH = 2000
+VARIABLES = (
+    "input", "output", "outcome", "tools", "calls", "context", "metrics", "kind", "expected",
+)  # fmt: skip
+_LONGEST_DETAIL = 300
 
 
 @dataclass(frozen=True)
@@ -34,12 +51,130 @@ class RuleError(Exception):
 class RuleSet:
     rules: tuple[Rule, ...]
     fingerprint: str
+    reads: frozenset[str]
+    """Those of `VARIABLES` that a rule reads."""
     details: tuple[str, ...]
     """Those of `contract.DETAILS` that a rule reads."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        raise NotImplementedError
+        self.rules = tuple(rules)
+        if len(rules) > MAX_RULES:
+            raise RuleError(rules[MAX_RULES].name, f"there may be at most {MAX_RULES} rules")
+        self._tests: dict[str, _Expression | _Schema] = {}
+        for rule in rules:
+            if rule.name in self._tests:
+                raise RuleError(rule.name, "another rule has this name")
+            self._tests[rule.name] = (
+                _Expression(rule.name, rule.test)
+                if isinstance(rule.test, str)
+                else _Schema(rule.name, rule.test)
+            )
+        self.reads = frozenset().union(*(test.reads for test in self._tests.values()))
+        self.details = tuple(name for name in DETAILS if name in self.reads)
+        text = json.dumps({rule.name: plain(rule.test) for rule in rules}, sort_keys=True)
+        self.fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def check(self, record: ResultRecord, expected: Any = None) -> tuple[Finding, ...]:
         """Empty if every rule holds."""
-        raise NotImplementedError
+        values, too_deep = {}, set()
+        for name in self.reads:
+            value = expected if name == "expected" else field_of(record, name)
+            try:
+                if value is not None:
+                    values[name] = plain(value)
+            except TooDeepError:
+                too_deep.add(name)
+        findings = []
+        for name, test in self._tests.items():
+            if deep := test.reads & too_deep:
+                detail = f"{min(deep)} is nested more than {MAX_DEPTH} deep"
+                findings.append(Finding(name, "Broken", detail))
+            elif finding := test.check(values):
+                findings.append(finding)
+        return tuple(findings)
+
+
+def _undecided(rule: str, lacking: frozenset[str]) -> Finding:
+    return Finding(rule, "Undecided", f"the result has no {' and no '.join(sorted(lacking))}")
+
+
+class _Schema:
+    reads = frozenset({"output"})
+
+    def __init__(self, name: str, schema: dict[str, Any]) -> None:
+        self._name = name
+        try:
+            self._schema = OutputSchema(schema)
+        except RulesError as error:
+            raise RuleError(name, str(error)) from None
+
+    def check(self, values: dict[str, Any]) -> Finding | None:
+        if "output" not in values:
+            return _undecided(self._name, self.reads)
+        objection = self._schema.objection(values["output"])
+        return Finding(self._name, "Broken", objection) if objection else None
+
+
+class _Expression:
+    def __init__(self, name: str, source: str) -> None:
+        self._name = name
+        if len(source) > MAX_RULE_LENGTH:
+            raise RuleError(name, f"a rule may have at most {MAX_RULE_LENGTH:,} characters")
+        if plain(source) != source:
+            raise RuleError(name, "it holds a NUL or half a surrogate pair")
+        try:
+            self._program = _environment().compile(source)
+        except RuntimeError as error:
+            raise RuleError(name, _why_not_compiled(str(error))) from None
+        gives = self._program.return_type().name().lower()
+        if gives not in ("bool", "dyn"):
+            raise RuleError(name, f"it must be true or false, but gives {gives}")
+        self._tree = tree_of(self._program.serialize())
+        self.reads = self._tree.reads() & frozenset(VARIABLES)
+
+    def check(self, values: dict[str, Any]) -> Finding | None:
+        try:
+            result = self._program.eval(data=values)
+        except RuntimeError as error:
+            return Finding(self._name, "Broken", _without_status(str(error)))
+        gives = result.type().name().lower()
+        if gives == "bool":
+            return None if result.value() else Finding(self._name, "Broken", "it is false")
+        # Only now: `a || b` is decided by `a`, whatever `b` lacks.
+        if lacking := self.reads - values.keys():
+            return _undecided(self._name, lacking)
+        if gives == "error":
+            return Finding(self._name, "Broken", _without_status(result.value()))
+        return Finding(self._name, "Broken", f"it gives {gives}, not true or false")
+
+
+@functools.cache
+def _environment() -> "cel.Env":
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
+    text, anything = cel.Type.STRING, cel.Type.DYN
+    texts, fields = cel.Type.List(text), cel.Type.Map(text, anything)
+    types = dict.fromkeys(VARIABLES, anything) | {
+        "outcome": text,
+        "kind": text,
+        "tools": texts,
+        "context": texts,
+        "calls": cel.Type.List(fields),
+        "metrics": fields,
+    }
+    return cel.NewEnv(variables=types, extensions=[ext_strings.ExtStrings()])
+
+
+def _without_status(message: str) -> str:
+    return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", message.partition("\n")[0])[:_LONGEST_DETAIL]
+
+
+def _why_not_compiled(message: str) -> str:
+    cause = _without_status(message).replace(" (in container '')", "")
+    if placed := re.fullmatch(r"ERROR: <input>:(\d+):(\d+): (.*)", cause):
+        line, column, cause = placed.groups()
+        cause += f", at column {column}" + ("" if line == "1" else f" of the rule's line {line}")
+    if "undeclared reference" in cause:
+        cause += f" (the variables are {', '.join(VARIABLES)})"
+    return cause

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from rollout_analyzers import sequential, shadow, threshold
 from rollout_analyzers.forecasts.underway import tasks_to_go
 from rollout_analyzers.omissions import variance_between
-from rollout_analyzers.shadow.output_schema import MAX_SCHEMA_BYTES
+from rollout_analyzers.output_schema import MAX_SCHEMA_BYTES
 from rollout_analyzers.staging import StageBuilder, compacted
 from rollout_analyzers.wording import format_count
 from rollout_api.evidence import Sums

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.shadow.output_schema import compile_schema
+from rollout_analyzers.output_schema import OutputSchema
 from rollout_api.metrics import Definition
 from rollout_api.shadow import ShadowRules
 
@@ -49,7 +49,7 @@ class Digester:
         self._budget = rules.task_token_budget
         self._read_only = frozenset(rules.read_only_tools)
         schema = rules.output_schema
-        self._satisfies = None if schema is None else compile_schema(schema)
+        self._satisfies = None if schema is None else OutputSchema(schema).accepts
 
     def answer(self, record: ResultRecord) -> Answer:
         if self._satisfies is None:

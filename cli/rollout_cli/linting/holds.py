@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
+from rollout_analyzers.output_schema import RulesError
 from rollout_analyzers.shadow import Pairing
-from rollout_analyzers.shadow.output_schema import RulesError
 from rollout_api.spec import Spec
 from rollout_cli.linting.schema import field_path
 from rollout_operator.isolating import isolation_fault

@@ -1,0 +1,59 @@
+"""A user's JSON Schema, compiled so that it can neither fetch anything nor backtrack."""
+
+import json
+from typing import Any
+
+MAX_SCHEMA_BYTES = 256 * 1024
+_LONGEST_CAUSE = 300
+
+
+class RulesError(Exception):
+    """The rules cannot be applied. The message names the cause."""
+
+
+class OutputSchema:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema_rs
+
+        if len(json.dumps(schema, default=str)) > MAX_SCHEMA_BYTES:
+            raise RulesError(f"outputSchema is larger than {MAX_SCHEMA_BYTES // 1024} KiB.")
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            cause = _cause(error)
+            raise RulesError(f"outputSchema is not a usable JSON Schema: {cause}.") from None
+
+    def accepts(self, output: Any) -> bool:
+        try:
+            return self._validator.is_valid(output)
+        except ValueError:  # not JSON at all, or nested too deeply
+            return False
+
+    def objection(self, output: Any) -> str | None:
+        """Where the output first departs from the schema, and how."""
+        try:
+            self._validator.validate(output)
+        except ValueError as error:
+            return f"at {_pointer(error) or '/'}: {_first_line(error)}"
+        return None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:_LONGEST_CAUSE]
+
+
+def _pointer(error: Exception) -> str:
+    return "".join(f"/{step}" for step in getattr(error, "instance_path", ()))[:_LONGEST_CAUSE]
+
+
+def _cause(error: Exception) -> str:
+    cause = _first_line(error)
+    if pointer := _pointer(error):
+        cause += f", at {pointer}"
+    if '"regex"' in cause:
+        return f"{cause} (patterns may use no lookaround and no backreference)"
+    if "retriev" in cause:
+        return f"{cause} (a $ref may only point inside the schema)"
+    return cause
