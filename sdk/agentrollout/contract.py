@@ -72,6 +72,7 @@ MAX_METRIC_NAME_LENGTH = 40
 
 # Bounded, so that no sum of squares can overflow.
 _Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=0, le=10**15)]
 
 # A bad label or metric is dropped by itself: refusing the record would hide the task's outcome.
 _OR_NONE = GetPydanticSchema(
@@ -114,11 +115,11 @@ class Result(BaseModel):
     """`tools`, with their arguments."""
     context: tuple[str, ...] | None = None
     """The passages that were retrieved, to which a judge holds the output."""
-    retries: Annotated[int, Field(ge=0)] | None = None
+    retries: _Count | None = None
     """How often the agent started its answer again."""
     model: _Label = None
-    input_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
-    output_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
     context_utilization: _Amount | None = None
     output_valid: bool | None = None
     output: Any = None
@@ -146,6 +147,11 @@ class ResultRecord(Result):
 
     task_id: Annotated[str, Field(min_length=1)]
     outcome: Outcome
+    # An agent may have fields of its own by these names. A list is dropped whole, because a rule
+    # or a judge would take what is left of it for all there was.
+    calls: Annotated[tuple[ToolCall, ...] | None, _OR_NONE] = None
+    context: Annotated[tuple[str, ...] | None, _OR_NONE] = None
+    retries: Annotated[_Count | None, _OR_NONE] = None
     input: Any = None
     """The task's payload: its JSON, or else its text."""
     duration_ms: _Amount | None = None

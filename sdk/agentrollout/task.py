@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -61,10 +61,18 @@ class Task:
         return json.loads(self.data)
 
     def report(
-        self, *, kind: str | None = None, metrics: Mapping[str, bool | float | None] | None = None
+        self,
+        *,
+        kind: str | None = None,
+        metrics: Mapping[str, bool | float | None] | None = None,
+        context: str | Iterable[str] | None = None,
+        retries: int | None = None,
+        model: str | None = None,
     ) -> None:
         """Say these now, so that the record has them even if the handler then raises."""
-        self._reports.append(Result.model_validate({"kind": kind, "metrics": metrics}))
+        passages = (context,) if isinstance(context, str) else context
+        said = {"kind": kind, "metrics": metrics, "retries": retries, "model": model}
+        self._reports.append(Result.model_validate(said | {"context": passages}))
 
     def respond(self, data: bytes | str, headers: Mapping[str, str] | None = None) -> None:
         """Answer a request on core NATS, once the handler has ended. It is recorded as the writing
@@ -86,13 +94,22 @@ class Task:
         return self._answers[0] if self._answers else None
 
     def with_reports(self, result: Result) -> Result:
-        """The first kind stands, so that it cannot depend on the outcome. The last value does."""
+        """The first kind stands, so that it cannot depend on the outcome. Passages add up.
+        Of anything else, the last value stands."""
         if not self._reports:
             return result
         said = (*self._reports, result)
-        kind = next((each.kind for each in said if each.kind), None)
         metrics = {name: value for each in said for name, value in (each.metrics or {}).items()}
-        return result.model_copy(update={"kind": kind, "metrics": metrics or None})
+        contexts = [each.context for each in said if each.context is not None]
+        passages = dict.fromkeys(passage for context in contexts for passage in context)
+        merged = {
+            "kind": next((each.kind for each in said if each.kind), None),
+            "metrics": metrics or None,
+            "context": tuple(passages) if contexts else None,
+            "retries": next((r.retries for r in reversed(said) if r.retries is not None), None),
+            "model": next((each.model for each in reversed(said) if each.model), None),
+        }
+        return result.model_copy(update=merged)
 
     @classmethod
     def from_message(cls, message: Msg, state_prefix: str = "") -> Self:

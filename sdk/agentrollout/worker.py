@@ -2,14 +2,11 @@
 
 import asyncio
 import contextlib
-import contextvars
-import inspect
 import logging
 import math
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,26 +14,23 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 
-from agentrollout import contract
-from agentrollout.calls import CallLog, current_log
-from agentrollout.contract import Result, ResultRecord
+from agentrollout.contract import Result
+from agentrollout.declarations import declared
 from agentrollout.domains import DomainClient
-from agentrollout.identity import key_digest
-from agentrollout.isolation import pod_is_isolated, state_prefix
+from agentrollout.handling import Handler, handle, record_of
 from agentrollout.metrics import TaskMetrics
 from agentrollout.pacing import Pace
 from agentrollout.pulling import Puller, PullError
 from agentrollout.receiving import Receiver
+from agentrollout.reporting import Reporter
+from agentrollout.settings import Settings
 from agentrollout.stopping import close, run_until
-from agentrollout.subscribing import Answer, CoreMessage, Subscriber, WaitingRoom, failure
+from agentrollout.subscribing import CoreMessage, Subscriber, WaitingRoom
 from agentrollout.task import Task
-
-Handler = Callable[[Task], Awaitable[Result | None] | Result | None]
 
 logger = logging.getLogger("agentrollout")
 
 _NATS_TIMEOUT_SECONDS = 5.0
-_MAX_RETRY_DELAY_SECONDS = 60.0
 _REFUSAL_LOG_SECONDS = 10.0
 
 
@@ -79,33 +73,25 @@ class Worker:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}")
         if not retry_delay >= 0:
             raise ValueError(f"retry_delay must be at least 0, not {retry_delay}")
-        self._handler = handler
+        self.handler = handler
+        self._is_examined = declared.get() is not None
+        if self._is_examined:
+            return
+        self._settings = settings = Settings.read(
+            url=url, stream=stream, consumer=consumer, subject=subject, queue=queue
+        )
+        self._stream, self._consumer = settings.stream, settings.consumer
+        self._isolated = settings.isolated
         self._concurrency = concurrency
-        self._url = _required(url or os.getenv("NATS_URL"), "NATS_URL", "url")
         self._client = DomainClient()
+        source = Subscriber if settings.is_core else Puller
         self._source: Puller | Receiver | Subscriber
-        subject = os.getenv(contract.ENV_SUBJECT) or subject
-        # A push consumer's track has a subject too.
-        if subject and not os.getenv(contract.ENV_STREAM):
-            self._stream = subject
-            self._consumer = _setting(contract.ENV_QUEUE, queue, "queue")
-            self._source = Subscriber(self._client, subject, self._consumer)
-        else:
-            self._stream = _setting(contract.ENV_STREAM, stream, "stream")
-            self._consumer = _setting(contract.ENV_CONSUMER, consumer, "consumer")
-            self._source = Puller(self._client, self._stream, self._consumer)
-        self._results_subject = os.getenv(contract.ENV_RESULTS_SUBJECT)
-        self._timeout = _timeout_seconds()
-        self._isolated = pod_is_isolated()
-        self._state_prefix = state_prefix()
-        self._retry_delay = retry_delay
+        self._source = source(self._client, self._stream, self._consumer)
         self._metrics_port = metrics_port
         self._registry = registry
-        self._connect_options = self._default_connect_options() | connect_options
-        labels = {
-            name: os.getenv(f"AGENTROLLOUT_{name.upper()}", "") for name in contract.TRACK_LABELS
-        }
-        self._metrics = TaskMetrics(registry, labels)
+        self._connect_options = _default_connect_options(settings) | connect_options
+        metrics = TaskMetrics(registry, settings.labels)
+        self._reporter = Reporter(self._client, settings, metrics, retry_delay)
         self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="agentrollout")
         self._in_hand: set[asyncio.Task[None]] = set()
         self._unanswered: dict[str, tuple[Msg, asyncio.Task[None]]] = {}
@@ -118,6 +104,7 @@ class Worker:
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, then finish the tasks in hand."""
+        self._raise_if_examined()
 
         async def main() -> None:
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -134,6 +121,7 @@ class Worker:
 
     async def serve(self) -> None:
         """Like `run`, for a program that has its own event loop and signal handlers."""
+        self._raise_if_examined()
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.callback(self._threads.shutdown, wait=False)
             cleanup.push_async_callback(close, self._client)
@@ -148,21 +136,15 @@ class Worker:
             cleanup.callback(stopped.cancel)
             await self._take_tasks(stopped)
 
-    def _default_connect_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {
-            "max_reconnect_attempts": -1,
-            # nats-py's default takes six minutes to notice a server that has stopped answering.
-            "ping_interval": 10,
-            "error_cb": _log_nats_error,
-            "domain": os.getenv(contract.ENV_DOMAIN) or None,
-        }
-        if os.getenv(contract.ENV_STREAM):
-            # Tasks arrive on the inbox, so permissions must be able to tell one track's apart.
-            options["inbox_prefix"] = f"_INBOX.{self._stream}.{self._consumer}"
-        return options
+    def _raise_if_examined(self) -> None:
+        if self._is_examined:
+            raise RuntimeError(
+                "This Worker was started while its agent was being imported or built for a check. "
+                'Return it from build_agent(), and run it under `if __name__ == "__main__":`.'
+            )
 
     async def _bind(self) -> None:
-        await self._client.connect(self._url, **self._connect_options)
+        await self._client.connect(self._settings.url, **self._connect_options)
         if isinstance(self._source, Subscriber):
             await self._source.join()
             return
@@ -239,7 +221,7 @@ class Worker:
     async def _work_unless_stale(self, message: CoreMessage) -> None:
         async with self._slots:
             self._waiting_room.release(message)
-            if self._timeout and message.seconds_here > self._timeout:
+            if message.seconds_here > (self._settings.timeout or math.inf):
                 del self._unanswered[message.reply]
                 await self._refuse(message, "the task waited longer than its timeout")
             else:
@@ -249,8 +231,10 @@ class Worker:
         if time.monotonic() - self._refusal_logged_at > _REFUSAL_LOG_SECONDS:
             self._refusal_logged_at = time.monotonic()
             logger.warning("Tasks are failing without being run: %s.", cause)
-        task = Task.from_message(message, self._state_prefix)
-        await self._report(message, task, Result(outcome="errored"), message.seconds_here, cause)
+        task = Task.from_message(message, self._settings.state_prefix)
+        errored = Result(outcome="errored")
+        record = record_of(task, errored, message.seconds_here, self._settings.details)
+        await self._reporter.report(message, task, record, cause)
 
     async def _work_in_turn(self, message: Msg) -> None:
         if self._slots.locked():
@@ -271,59 +255,28 @@ class Worker:
             self._slots.release()
 
     async def _work(self, message: Msg) -> None:
-        task = Task.from_message(message, self._state_prefix)
-        log = CallLog(task.isolated)
-        current_log.set(log)
+        settings = self._settings
+        task = Task.from_message(message, settings.state_prefix)
         keep_alive = asyncio.create_task(self._keep_alive(message))
-        thread: asyncio.Future[Any] | None = None
-        began = time.perf_counter()
         try:
-            async with asyncio.timeout(self._timeout):
-                if inspect.iscoroutinefunction(self._handler):
-                    answer = self._handler(task)
-                else:
-                    thread = asyncio.get_running_loop().run_in_executor(
-                        self._threads, contextvars.copy_context().run, self._handler, task
-                    )
-                    answer = await asyncio.shield(thread)
-                result = _as_result(await answer if inspect.isawaitable(answer) else answer)
-        except (Exception, asyncio.CancelledError):
-            if (current := asyncio.current_task()) and current.cancelling():
-                raise
-            logger.exception("Task %s errored on delivery %d", task.id, task.delivery)
-            result = Result(outcome="errored")
+            record, error, thread = await handle(
+                self.handler,
+                task,
+                timeout=settings.timeout,
+                details=settings.details,
+                threads=self._threads,
+            )
         finally:
             keep_alive.cancel()
-        if self._isolated and self._stopping.is_set() and result.outcome == "errored":
+        if error is not None:
+            logger.error("Task %s errored on delivery %d", task.id, task.delivery, exc_info=error)
+        if self._isolated and self._stopping.is_set() and record.outcome == "errored":
             return  # To be handed back: the signal may have ended a sidecar or a child process.
         if not self._unanswered.pop(message.reply, None) and self._isolated:
             return  # It was handed back, and the handler went on regardless.
-        result = task.with_reports(log.fill(result))
-        await self._report(message, task, result, time.perf_counter() - began)
+        await self._reporter.report(message, task, record)
         if thread and not thread.done():
             await asyncio.wait([thread])  # A thread cannot be stopped, so it keeps its slot.
-
-    async def _report(
-        self,
-        message: Msg,
-        task: Task,
-        result: Result,
-        seconds: float,
-        cause: str = "the agent errored",
-    ) -> None:
-        key = task.headers.get(contract.HEADER_KEY)
-        record = ResultRecord(
-            **{name: getattr(result, name) for name in Result.model_fields},
-            task_id=task.id,
-            duration_ms=round(seconds * 1000, 3),
-            delivery=task.delivery,
-            moved=task.moved,
-            key=key_digest(key) if key else None,
-        )
-        self._metrics.observe(record)
-        if isinstance(message, CoreMessage):
-            await self._answer(message, task, record, cause)
-        await self._settle(message, record)
 
     async def _keep_alive(self, message: Msg) -> None:
         while True:
@@ -331,74 +284,18 @@ class Worker:
             with contextlib.suppress(NatsError):
                 await message.in_progress()
 
-    async def _answer(
-        self, message: CoreMessage, task: Task, record: ResultRecord, cause: str
-    ) -> None:
-        answer = task.answer
-        if self._isolated:
-            # With no record to go by, a router needs to be told that the copy is done.
-            is_routers = message.requester.startswith("agentrollout.")
-            answer = Answer() if is_routers and not self._results_subject else None
-        elif answer is None and record.outcome == "errored":
-            answer = failure(cause)
-        if answer is not None:
-            try:
-                await message.answer(answer)
-            except NatsError as error:
-                logger.warning("Task %s could not be answered: %s", task.id, error)
 
-    async def _settle(self, message: Msg, record: ResultRecord) -> None:
-        try:
-            if self._results_subject:
-                limit = min(contract.MAX_RECORD_BYTES, self._client.max_payload)
-                await self._client.publish(self._results_subject, _encode(record, limit))
-            if isinstance(message, CoreMessage):
-                return
-            # Nobody waits for a copy's answer, so a retry would only spend tokens.
-            if record.outcome == "errored" and not self._isolated:
-                doubled = self._retry_delay * 2 ** min(record.delivery - 1, 16)
-                await message.nak(min(doubled, _MAX_RETRY_DELAY_SECONDS))
-            else:
-                await message.ack_sync(_NATS_TIMEOUT_SECONDS)
-        except NatsError as error:
-            logger.warning("Task %s may be delivered again: %s", record.task_id, error)
-
-
-def _setting(variable: str, given: str | None, argument: str) -> str:
-    return _required(os.getenv(variable) or given, variable, argument)
-
-
-def _required(value: str | None, variable: str, argument: str) -> str:
-    if not value:
-        raise ValueError(f"Set {variable}, or pass {argument}= to Worker.")
-    return value
-
-
-def _timeout_seconds() -> float | None:
-    text = os.getenv(contract.ENV_TIMEOUT_SECONDS) or "0"
-    with contextlib.suppress(ValueError):
-        if 0 <= (seconds := float(text)) < math.inf:
-            return seconds or None
-    raise ValueError(f"{contract.ENV_TIMEOUT_SECONDS} must be a number of seconds, not {text!r}.")
-
-
-def _as_result(answer: object) -> Result:
-    if answer is None:
-        return Result()
-    if isinstance(answer, Result):
-        return answer
-    raise TypeError(f"A handler returns a Result or None, not {type(answer).__name__}.")
-
-
-def _encode(record: ResultRecord, limit: int) -> bytes:
-    """A record that is too large, or not JSON, loses its output and tools but is still counted."""
-    bulky = {"output", "tools", "writing_tools"}
-    for left_out in (set(), {"output"}, bulky):
-        with contextlib.suppress(ValueError):
-            encoded = record.model_dump_json(exclude_none=True, exclude=left_out).encode()
-            if len(encoded) <= limit:
-                return encoded
-    return record.model_dump_json(exclude_none=True, exclude={*bulky, "metrics"}).encode()
+def _default_connect_options(settings: Settings) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "max_reconnect_attempts": -1,
+        # nats-py's default takes six minutes to notice a server that has stopped answering.
+        "ping_interval": 10,
+        "error_cb": _log_nats_error,
+        "domain": settings.domain,
+    }
+    if settings.inbox_prefix:
+        options["inbox_prefix"] = settings.inbox_prefix
+    return options
 
 
 async def _log_nats_error(error: Exception) -> None:

@@ -270,7 +270,7 @@ async def test_it_never_holds_more_tasks_than_its_concurrency(rig):
         (Result(tools=("a",), output="x" * 70_000), {"tools"}),
         (Result(tools=("a",), output=object()), {"tools"}),
         (Result(tools=("a",), output=b"\xff"), {"tools"}),
-        (Result(tools=("a" * 100,) * 1000, writing_tools=("a" * 100,) * 1000, output=1), set()),
+        (Result(tools=("a" * 100,) * 1000, writing_tools=("a" * 100,) * 1000), set()),
     ],
     ids=["oversized", "object", "bytes", "too many tools"],
 )
