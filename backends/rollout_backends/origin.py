@@ -74,7 +74,7 @@ async def inspect_origin(
         )
     if not all(
         connection.allows_subject(namespace, subject)
-        for subject in _delivered_subjects(stream["config"], config)
+        for subject in delivered_subjects(stream["config"], config)
     ):
         raise RefusedError(
             "SourceNotAllowed",
@@ -116,7 +116,7 @@ async def inspect_origin(
     )
 
 
-def _delivered_subjects(stream: Document, consumer: Document) -> list[str]:
+def delivered_subjects(stream: Document, consumer: Document) -> list[str]:
     if consumer.get("filter_subjects"):
         return list(consumer["filter_subjects"])
     if consumer.get("filter_subject"):
