@@ -112,3 +112,29 @@ def test_files_with_no_id_in_common_are_never_a_verdict(compare):
     result = compare([FIRST], [SECOND])
     assert (result.exit_code, result.stdout) == (2, "")
     assert "old and new have no task id in common: theirs look like '1' and '2'" in result.stderr
+
+
+DETAILED = {"task_id": "1", "outcome": "completed", "input": {"order": 7}, "retries": 2}
+DETAILED |= {"calls": [{"name": "pay", "arguments": {"to": 7}}], "context": ["A, b"], "model": "m"}
+DETAILS_HEADER = "task_id,outcome,input,retries,calls,context,model\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(DETAILED),
+        json.dumps(DETAILED).replace("task_id", "Task ID"),
+        json.dumps(DETAILED | {"context": "A, b", "calls": json.dumps(DETAILED["calls"])}),
+        DETAILS_HEADER + '1,completed,"{""order"": 7}",2,'
+        '"[{""name"": ""pay"", ""arguments"": {""to"": 7}}]","[""A, b""]",m\n',
+        DETAILS_HEADER + '1,completed,"{""order"": 7}",2.0,'
+        "\"[{'name': 'pay', 'arguments': {'to': 7}}]\",\"A, b\",m\n",
+    ],
+)
+def test_the_details_that_rules_and_judges_read_are_carried(read, content):
+    assert read(content) == [DETAILED]
+
+
+def test_columns_that_mean_something_else_by_those_names_are_dropped(read):
+    content = "task_id,outcome,calls,retries,context\n1,completed,3,never,\n"
+    assert read(content) == [{"task_id": "1", "outcome": "completed"}]

@@ -57,6 +57,11 @@ class Cells:
             "kind": _label,
             "key": _label,
             "metrics": _output,
+            "input": _output,
+            "calls": _present,
+            "context": _present,
+            "retries": _retries,
+            "model": _label,
         }
 
     def read(self, field: str, text: str) -> Any:
@@ -164,6 +169,16 @@ def _output(text: str) -> Any:
         return from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
         return text
+
+
+def _present(text: str) -> str | None:
+    return None if text.strip().lower() in _ABSENT else text
+
+
+def _retries(text: str) -> int | None:
+    """Like a record on NATS, a file may mean something else by this name."""
+    found = re.fullmatch(r"([0-9]{1,15})([.,]0+)?", text.strip())
+    return int(found[1]) if found else None
 
 
 def _writing_tools(text: str) -> Any:

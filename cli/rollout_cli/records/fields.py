@@ -1,12 +1,22 @@
 """A record's fields as files spell them."""
 
+import ast
+import contextlib
 import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_core import from_json
 
 from agentrollout.contract import Outcome, ResultRecord
 from rollout_api.metrics import Definition
@@ -35,6 +45,18 @@ class FileRecord(ResultRecord):
     input_tokens: _Count | None = None
     output_tokens: _Count | None = None
     context_utilization: _Amount | None = None
+
+    @field_validator("calls", "context", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        """Exports often hold a list as the text of one. Any other text is one passage."""
+        if not isinstance(value, str):
+            return value
+        if value.lstrip().startswith("["):
+            for parse in (from_json, ast.literal_eval):  # The second is how pandas writes a list.
+                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                    return parse(value.strip())
+        return (value,) if info.field_name == "context" and value.strip() else None
 
 
 @dataclass

@@ -19,6 +19,7 @@ from rollout_cli.records.fields import (
 )
 
 _COUNTS = ("input_tokens", "output_tokens")
+_AS_WRITTEN = (*REQUIRED, "input", "output")
 
 
 def records(
@@ -72,7 +73,7 @@ def _tidied(values: dict[str, Any], cells: Cells) -> FileRecord:
     for field, value in zip(fields_named(values), values.values(), strict=True):
         if field is None or value is None:
             continue
-        if isinstance(value, str) and field != "output" and field not in REQUIRED:
+        if isinstance(value, str) and field not in _AS_WRITTEN:
             value = cells.read(field, value)
         elif field in _COUNTS and isinstance(value, float) and value.is_integer():
             value = int(value)
