@@ -7,7 +7,7 @@ from rollout_api.pair_tally import Disagreement
 from rollout_api.shadow_verdict import ShadowCheck
 from rollout_api.verdict import Check, CheckState
 
-Conclusion = Literal["promote", "rollback", "inconclusive", "hold"]
+Conclusion = Literal["promote", "rollback", "inconclusive", "hold", "passed", "failed"]
 
 STATE_WORDS: dict[CheckState, str] = {
     "Passed": "passed",
@@ -63,6 +63,27 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Entry:
+    name: str
+    state: CheckState
+    state_word: str
+    numbers: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    headings: tuple[str, ...]
+    """Of the name, the state, each number and the lines."""
+    entries: tuple[Entry, ...]
+
+    @property
+    def has_lines(self) -> bool:
+        return any(entry.lines for entry in self.entries)
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     subtitle: str
@@ -76,6 +97,7 @@ class Page:
     """The same for programs."""
     disagreements: tuple[Disagreement, ...] = ()
     has_control: bool = False
+    listings: tuple[Listing, ...] = ()
 
 
 AnyCheck = Check | ShadowCheck | CheckRow

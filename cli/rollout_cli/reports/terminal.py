@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from rollout_cli.drawing import literal, rendered
-from rollout_cli.reports.page import AnyCheck, Page, counts, state_in_words
+from rollout_cli.reports.page import AnyCheck, Listing, Page, counts, state_in_words
 
 STATE_COLOURS = {"Passed": "green", "Failed": "red", "Open": "yellow", "MissingOnCanary": "yellow"}
-_VERDICT_COLOURS = {"promote": "green", "rollback": "red"}
+_VERDICT_COLOURS = {"promote": "green", "passed": "green", "rollback": "red", "failed": "red"}
 
 
 def state_colour(check: AnyCheck) -> str:
@@ -55,8 +56,25 @@ def _parts(page: Page) -> Iterator[RenderableType]:
                 *map(literal, (kind.kind, *counts(kind)[: len(sides)], ", ".join(kind.examples)))
             )
         yield from ("", kinds)
+    for listing in page.listings:
+        yield from ("", _listed(listing))
     if page.notes:
         yield from map(literal, ("", *page.notes))
+
+
+def _listed(listing: Listing) -> Table:
+    """An entry's lines share its name's cell: a column of their own is too narrow at 80."""
+    table = _table(*listing.headings[:-1])
+    for column in table.columns[2:]:
+        column.justify = "right"
+    for entry in listing.entries:
+        lines = (Padding(literal(line, "dim"), (0, 0, 0, 2), expand=False) for line in entry.lines)
+        table.add_row(
+            Group(literal(entry.name), *lines),
+            literal(entry.state_word, STATE_COLOURS.get(entry.state, "dim")),
+            *map(literal, entry.numbers),
+        )
+    return table
 
 
 def _table(*headings: str) -> Table:
