@@ -20,7 +20,11 @@ ANNOTATION_RESTARTED_AT = f"{GROUP}/restarted-at"
 ANNOTATION_RELEASED_FROM = f"{GROUP}/released-from"
 FINALIZER = f"{GROUP}/drain"
 
-Track = Literal["stable", "canary", "shadow", "control"]
+Track = Literal["stable", "canary", "shadow", "control", "check"]
 TRACKS: tuple[Track, ...] = ("stable", "canary")
 """Those that serve production, each from a lane."""
-ISOLATED_TRACKS: tuple[Track, ...] = ("shadow", "control")
+SHADOW_TRACKS: tuple[Track, ...] = ("shadow", "control")
+"""Those that get copies of real tasks."""
+PROBED_TRACKS: tuple[Track, ...] = ("check",)
+"""Those that get made-up tasks, from the operator."""
+ISOLATED_TRACKS = (*SHADOW_TRACKS, *PROBED_TRACKS)

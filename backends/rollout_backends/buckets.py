@@ -7,7 +7,7 @@ from rollout_backends.jetstream import JetStream, JetStreamError
 from rollout_backends.names import CHECKPOINTS_BUCKET, CLAIMS_BUCKET, ROUTES_BUCKET
 
 # A cluster gives the second while a rival's write is still being agreed on.
-_WRONG_LAST_SEQUENCE = (10071, 10164)
+WRONG_LAST_SEQUENCE = (10071, 10164)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Entry:
         try:
             answer = await self._jetstream.request(self._subject, value, expected)
         except JetStreamError as error:
-            if error.code not in _WRONG_LAST_SEQUENCE:
+            if error.code not in WRONG_LAST_SEQUENCE:
                 raise
             return None
         return Version(value, answer["seq"])

@@ -11,7 +11,7 @@ from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
 from rollout_api.connections import NatsConnection
-from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, TRACKS, Track
 from rollout_api.shadow import Shadow
 from rollout_api.spec import RESERVED_SUBJECT, RESERVED_SUBJECT_HELP, Tasks
 from rollout_backends.errors import RefusedError
@@ -97,7 +97,7 @@ class CoreLanes(Lanes):
         held = {"name": names.held_stream, "subjects": [names.subject("held", "*")]}
         expiring = {"max_age": origin.ack_wait, "duplicate_window": NANOSECONDS}
         await self._jetstream.ensure_stream(shared | held | expiring)
-        for track in (*TRACKS, *(ISOLATED_TRACKS if shadow else ())):
+        for track in (*TRACKS, *(SHADOW_TRACKS if shadow else ())):
             if await self._detector(track) is None:
                 config = {
                     "durable_name": track,

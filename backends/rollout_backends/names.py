@@ -8,12 +8,13 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import PROBED_TRACKS, SHADOW_TRACKS, Track
 from rollout_api.model import DNS_LABEL
 
 ROUTES_BUCKET = "agentrollout_routes"
 CHECKPOINTS_BUCKET = "agentrollout_checkpoints"
 CLAIMS_BUCKET = "agentrollout_claims"
+VERDICTS_BUCKET = "agentrollout_verdicts"
 ROUTER_INBOX = "_INBOX.agentrollout_router"
 """The routers' inbox prefix, which tells their pulls from anyone else's."""
 
@@ -79,7 +80,9 @@ class Names:
 
     def stream_of(self, track: Track) -> str:
         """Where the track's pods pull from."""
-        return self.mirror_stream if track in ISOLATED_TRACKS else self.lanes_stream
+        if track in PROBED_TRACKS:
+            return self._stream(track)
+        return self.mirror_stream if track in SHADOW_TRACKS else self.lanes_stream
 
     def subject(self, *tokens: str) -> str:
         return ".".join(("agentrollout", self.namespace, self.rollout, *tokens))
@@ -101,7 +104,13 @@ class Names:
     def history_subject(self, original: str = ">") -> str:
         return self.subject("history", _bounded(original))
 
+    def probe_subject(self, track: Track, *tokens: str) -> str:
+        """A probed track's tasks and records, which stay out of production's streams."""
+        return self.subject("probe", track, *tokens)
+
     def results_subject(self, track: Track, revision: str) -> str:
+        if track in PROBED_TRACKS:
+            return self.probe_subject(track, "results", revision)
         return self.subject("results", track, revision)
 
     def original_subject(self, lane_subject: str) -> str:

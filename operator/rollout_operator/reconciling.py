@@ -28,7 +28,7 @@ from rollout_operator.edge.passes import Memory, Pass
 from rollout_operator.edge.resting import Rest, mark_lanes
 from rollout_operator.metrics import PASS_DURATION, PASSES
 from rollout_operator.planning.lifecycle import plan
-from rollout_operator.revisions import Document, config_maps_used
+from rollout_operator.revisions import Document, config_maps_watched
 from rollout_operator.slots import Slots
 from rollout_operator.witnessing import Sighting, Witness
 
@@ -68,9 +68,7 @@ class Reconciler:
                 if status.weight:
                     self._with_share.add(names)
                 # An edit to a ConfigMap must not wait for its rollout's first pass.
-                spec = rollout["spec"]
-                used = config_maps_used(spec["template"], spec.get("liveConfigMaps", ()))
-                self._memory(names, rollout).config_maps = frozenset(used)
+                self._memory(names, rollout).config_maps = config_maps_watched(rollout["spec"])
 
     @property
     def with_share(self) -> Collection[Names]:

@@ -51,6 +51,12 @@ def config_maps_used(template: Document, live: Collection[str]) -> dict[str, boo
     return used
 
 
+def config_maps_watched(spec: Document) -> frozenset[str]:
+    """Those whose edit is news to a rollout: the revision's, and the suite's."""
+    used = config_maps_used(spec["template"], spec.get("liveConfigMaps", ()))
+    return frozenset([*used, *([spec["checks"]["configMap"]] if spec.get("checks") else [])])
+
+
 @dataclass(frozen=True)
 class Revision:
     template: Document

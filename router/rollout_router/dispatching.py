@@ -16,7 +16,7 @@ from nats.aio.subscription import Subscription
 
 from agentrollout import contract
 from agentrollout.pulling import round_trip
-from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, TRACKS, Track
 from rollout_router.answering import NO_RESPONDERS, block_of
 from rollout_router.line import Line
 from rollout_router.parcel import Parcel
@@ -118,7 +118,7 @@ class Dispatcher:
         track = record.subject.split(".")[-2]
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
             task_id = str(json.loads(record.data)["task_id"])
-            if track in (*TRACKS, *ISOLATED_TRACKS):
+            if track in (*TRACKS, *SHADOW_TRACKS):
                 self._reported_at[track] = time.monotonic()
             if numbers := self._numbers_of.get((track, task_id)):
                 await self._forget(numbers[0]).on_end(True)

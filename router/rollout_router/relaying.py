@@ -13,7 +13,7 @@ from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 from agentrollout.pulling import leave
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_backends.core import CoreLanes
 from rollout_backends.errors import BackendError
 from rollout_router.answering import may_answer_on, pass_answers_on, turn_away
@@ -71,7 +71,7 @@ class Relay:
             self._be_member(),
             line.repeat(self._tick, self._tick_alarm),
             self._markers.run(),
-            *(Feeder(line, self._dispatcher, track).run() for track in ISOLATED_TRACKS),
+            *(Feeder(line, self._dispatcher, track).run() for track in SHADOW_TRACKS),
         )
         while line.client.is_connected:
             with contextlib.suppress(BackendError, NatsError):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_api.metrics import Definition
 from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import Shadow
@@ -29,7 +29,7 @@ class Run:
 
     @property
     def tracks(self) -> tuple[Track, ...]:
-        return ISOLATED_TRACKS if self.shadow.has_control else ("shadow",)
+        return SHADOW_TRACKS if self.shadow.has_control else ("shadow",)
 
     @property
     def patience(self) -> timedelta:

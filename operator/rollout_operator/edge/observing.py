@@ -26,6 +26,7 @@ from rollout_operator.edge.kube import CONFIG_MAPS, REFUSALS, KubeError
 from rollout_operator.edge.looking import with_look
 from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.edge.shadowing import with_shadow
+from rollout_operator.edge.suite_reading import with_suite
 from rollout_operator.edge.tracks import observe_track, read_tracks
 from rollout_operator.edge.validating import with_production
 from rollout_operator.overriding import canary_overrides_fault
@@ -82,6 +83,7 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         changes=await _changes(this, archive, wanted),
         has_slot=this.has_slot(),
     )
+    world = await with_suite(this, world)
     world = await with_shadow(this, archive, await with_look(this, world, now), now)
     world = await with_release(this, await with_production(this, world, now), now)
     if is_open_diagnosis(world.request, this.status):
@@ -93,7 +95,7 @@ async def _read_wanted(this: Pass, archive: Archive) -> Revision | Fault:
     if message := why_too_large(this.rollout["spec"]):
         return Fault(reason="SpecTooLarge", message=message)
     used = revisions.config_maps_used(this.spec.template, this.spec.live_config_maps)
-    this.memory.config_maps = frozenset(used)
+    this.memory.config_maps = revisions.config_maps_watched(this.rollout["spec"])
     found = await asyncio.gather(*(this.kube.get(CONFIG_MAPS, name) for name in used))
     contents = dict(zip(used, found, strict=True))
     if missing := [name for name, required in used.items() if required and not contents[name]]:

@@ -18,6 +18,7 @@ from rollout_operator.edge.brokers import Broker
 from rollout_operator.edge.claiming import Claimant
 from rollout_operator.edge.kube import Kube
 from rollout_operator.revisions import Document, Revision
+from rollout_operator.suites import Gate
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Memory:
     watched_attempt: int = 0
     may_have_shadow: bool = True
     """False once a pass has found, and left, nothing of a shadow."""
+    gate: tuple[str, Gate | Fault] | None = None
+    """What came of the suite's ConfigMap, when it had the content with that digest."""
 
 
 @dataclass(frozen=True)

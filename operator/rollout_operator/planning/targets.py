@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rollout_api.keys import ISOLATED_TRACKS
+from rollout_api.keys import SHADOW_TRACKS
 from rollout_api.status import Status
 from rollout_backends.jetstream import NANOSECONDS
 from rollout_backends.lanes import CANARY_MAX_DELIVER
@@ -166,7 +166,7 @@ def _route(context: Context, status: Status, canary: TrackTarget | None) -> Rout
 
 
 def _core_route(context: Context, status: Status) -> CoreRoute:
-    running = zip(ISOLATED_TRACKS, _isolated(context, status), strict=True)
+    running = zip(SHADOW_TRACKS, _isolated(context, status), strict=True)
     return CoreRoute(
         timeout_seconds=context.spec.tasks.timeout.total_seconds(),
         fed_tracks=tuple(track for track, target in running if target),

@@ -1,7 +1,9 @@
 """Everything that a plan may depend on, as it was just observed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rollout_api.evidence import Stage
 from rollout_api.status import Fault, Finding
@@ -12,6 +14,10 @@ from rollout_backends.routes import Route
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.children import Owner
 from rollout_operator.risk import Risk
+
+if TYPE_CHECKING:  # Slow to load, and only a rollout with checks needs them.
+    from rollout_analyzers.rules import RuleSet
+    from rollout_evals.suites.loading import Suite
 
 
 @dataclass(frozen=True)
@@ -170,3 +176,13 @@ class World:
     """The plain Deployment of a release."""
     findings: tuple[Finding, ...] | None = None
     """The checks, if a diagnosis is asked for."""
+    suite: "Suite | None" = None
+    """None if the spec has no checks, or `suite_fault` keeps it from being known."""
+    suite_fault: Fault | None = None
+    advisory: Mapping[str, str] = field(default_factory=dict)
+    """The suite's criteria that have no current calibration, and why."""
+
+    @property
+    def rules(self) -> "RuleSet | None":
+        """What every shadow and canary result is held to."""
+        return self.suite.rules if self.suite else None
