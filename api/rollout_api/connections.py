@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     AnyUrl,
@@ -25,6 +24,7 @@ from pydantic.alias_generators import to_camel
 from rollout_api.model import DnsLabel, Duration, LabelName, Model
 from rollout_api.notification_targets import NotificationTarget
 from rollout_api.subjects import covers
+from rollout_api.yaml_reading import YamlError, YamlReader, decode
 
 NAMESPACE_PLACEHOLDER = "{namespace}"
 MAX_FILE_BYTES = 1024 * 1024
@@ -247,34 +247,17 @@ def _choose(kind: str, connections: dict[str, _C], name: str, namespace: str) ->
     return usable[name]
 
 
-class _Loader(yaml.SafeLoader):
-    def peek(self, index: int = 0) -> str:
-        # Text that was copied from a web page has no-break spaces, which look like any other.
-        return str(super().peek(index)).replace("\N{NO-BREAK SPACE}", " ")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # PyYAML keeps the last of two equal keys, which would silently change who may do what.
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def load_connections(path: Path) -> Connections:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigurationError(f"{path} is larger than the limit of 1 MiB.")
-        # From a stream, so that an error quotes no line: a URL may hold a password.
-        with path.open("rb") as file:
-            document = yaml.load(file, _Loader)
+        reader = YamlReader(decode(path.read_bytes()))
+        node = reader.only_node()
+        document = node and reader.value_of(node)
     except OSError as error:
         raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise ConfigurationError(f"{path} is not valid YAML: {error}") from None
+    except YamlError as error:
+        raise ConfigurationError(f"{path}: {error}.") from None
     return _parse(document or {}, str(path))
 
 

@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_reads_the_same(load, saved):
         ("", "nats: Field required"),
         ("- a list", "the whole file"),
         (CLEAN.replace("  billing", "\tbilling"), "line 6"),
-        (CLEAN.replace("billing:", "default:"), "default is given twice"),
+        (CLEAN.replace("billing:", "default:"), "default is set twice"),
         (CLEAN.replace("subjects: [inv", "subject: [inv"), "nats.billing.subject: Extra"),
         (CLEAN.replace("nats://", "http://"), "nats.default.url"),
         (CLEAN.replace("4222", "4222: x"), "line 3"),

@@ -3,16 +3,14 @@
 import json
 import re
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from rollout_api.yaml_reading import YamlError, YamlReader, decode
 from rollout_cli.errors import InputError
 
 MAX_BYTES = 32 * 1024 * 1024
-_MAX_VALUES = 200_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 _TAG = "tag:yaml.org,2002:"
 # Where Go's YAML differs from PyYAML's: no dates, no base 60, and more booleans and floats.
@@ -29,20 +27,12 @@ class ManifestError(Exception):
     pass
 
 
-class _Loader(yaml.SafeLoader):
+class _Reader(YamlReader):
     yaml_implicit_resolvers = {
         None: [(_TAG + kind, re.compile(f"(?:{pattern})$")) for kind, pattern in _SCALARS.items()]
     }
-    bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise ManifestError(f"line {key.start_mark.line + 1}: {key.value} is set twice")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    bool_values = YamlReader.bool_values | {"y": True, "n": False}
+    no_break_is_space = False
 
 
 def sources(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
@@ -67,11 +57,8 @@ def objects(content: bytes) -> list[dict[str, Any]]:
         raise ManifestError(f"it is larger than {MAX_BYTES // 1024**2} MiB")
     try:
         return [item for document in _documents(content) for item in _items(_as_json(document))]
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ManifestError(f"{line}it is not YAML: {error.problem}") from None
-    except yaml.YAMLError:
-        raise ManifestError("it is not text in UTF-8 or UTF-16") from None
+    except YamlError as error:
+        raise ManifestError(str(error)) from None
     except RecursionError:
         raise ManifestError("it is nested too deeply") from None
     except (TypeError, ValueError, LookupError) as error:
@@ -82,17 +69,11 @@ def _documents(content: bytes) -> list[Any]:
     try:
         return [json.loads(content)]  # JSON may be indented with tabs, and YAML may not.
     except ValueError:
-        return list(yaml.load_all(content, _Loader))
+        reader = _Reader(decode(content))
+        return [reader.value_of(node) for node in reader.nodes()]
 
 
 def _as_json(document: Any) -> Any:
-    waiting, count = [document], 0
-    while waiting:  # A few aliases can stand for billions of values.
-        value, count = waiting.pop(), count + 1
-        if count > _MAX_VALUES:
-            raise ManifestError(f"a document has more than {_MAX_VALUES:,} values")
-        if isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
     return json.loads(json.dumps(document, allow_nan=False))
 
 
