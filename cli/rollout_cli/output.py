@@ -1,23 +1,42 @@
 """Writing to standard output and standard error."""
 
+import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
+from typing import TextIO
 
 from rollout_cli.escaping import printable
 
 
-def write(text: str) -> bool:
+def write(text: str, stdout: TextIO | None = None) -> bool:
     """False if the reader has gone."""
-    encoding = sys.stdout.encoding
+    stdout = stdout or sys.stdout
     try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
+        stdout.write(text.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding))
+        stdout.flush()
     except BrokenPipeError:
         # A reader that has seen enough, such as `head`, must not change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return False
     return True
+
+
+@contextlib.contextmanager
+def reserving_stdout() -> Iterator[TextIO]:
+    """Gives standard output to the caller alone. What a user's code prints goes to standard error.
+
+    A process's own is not given back, because threads and exit handlers may still print.
+    """
+    with contextlib.ExitStack() as stack:
+        stdout = sys.stdout
+        if stdout is sys.__stdout__:
+            stdout.flush()
+            stdout = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=stdout.encoding))
+            os.dup2(2, 1)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        yield stdout
 
 
 def serialized(document: object, form: str) -> str:

@@ -74,7 +74,7 @@ def operator(
     namespaces = tuple(_namespace(name, "--namespace") for name in dict.fromkeys(namespace or ()))
     own = _namespace(os.getenv("POD_NAMESPACE", ""), "$POD_NAMESPACE") if leader_elect else None
     with fail_on(ConfigurationError, 2):
-        connections = _connections(config, nats_url, prometheus_url)
+        connections = read_connections(config, nats_url, prometheus_url)
         _check_files("NATS", connections.nats, read_login)
         _check_files("Prometheus", connections.prometheus, partial(open_session, namespace="any"))
         from rollout_operator import service
@@ -97,7 +97,7 @@ def router(
 
     address = _address(listen)
     with fail_on(ConfigurationError, 2):
-        connections = _connections(config, nats_url, None)
+        connections = read_connections(config, nats_url, None)
         _check_files("NATS", connections.nats, read_login)
         _start_logging(connections, log_format)
         service.run(connections, address)
@@ -134,7 +134,7 @@ def _address(text: str | None) -> "Address | None":
     return Address(found[1].strip("[]"), int(found[2]))
 
 
-def _connections(
+def read_connections(
     config: Path | None, nats_url: str | None, prometheus_url: str | None
 ) -> "Connections":
     from rollout_api.connections import ConfigurationError, load_connections, open_connections

@@ -194,7 +194,7 @@ class Evaluation(Stored):
             return "There was nothing to check."
         sentences = [
             f"{quality.passed:,} of {quality.trials:,} trials passed: a pass rate of "
-            f"{_percent(quality.pass_rate)}, where {_percent(self.min_pass_rate)} is needed."
+            f"{percent(quality.pass_rate)}, where {_percent(self.min_pass_rate)} is needed."
         ]
         for label, counts in (
             ("Failed rules", self.failed_rules),
@@ -235,6 +235,6 @@ def _commonest(counts: dict[str, int], most: int = MAX_SUMMARY_NAMES) -> dict[st
     return dict(list(counts.items())[:most])
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     # With enough digits that one failure in 100,000 does not read as 100%.
     return f"{share * 100:.{3 if 0.999 < share < 1 else 1}f}".rstrip("0").rstrip(".") + "%"

@@ -1,6 +1,7 @@
 """One file of records, in either format, with every fault named by file and line."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -22,12 +23,59 @@ MAX_LINE = 16 * 1024 * 1024
 _MOST_CONTEXT = 5
 
 
+@contextlib.contextmanager
+def opened(path: Path, position: Position) -> Iterator[tuple[bool, Iterator[str]]]:
+    """Whether it is JSON Lines, and its lines. A fault within is named by file and line."""
+    try:
+        with path.open("rb") as data:
+            is_wide = data.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            # A stray byte is refused where a field needs it, and harmless elsewhere.
+            encoding = "utf-16" if is_wide else "utf-8-sig"
+            with io.TextIOWrapper(data, encoding, errors="surrogateescape") as text:
+                lines = _lines(text, position)
+                first = next((line for line in lines if not line.isspace()), None)
+                if first is None:
+                    raise InputError(f"{path}: has no records.")
+                csv.field_size_limit(MAX_LINE)
+                yield _is_json(first), itertools.chain([first], lines)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: is neither UTF-8 nor UTF-16.") from None
+    except (RecordError, ValidationError, csv.Error) as error:
+        cause = describe(error) if isinstance(error, ValidationError) else str(error)
+        message = f"{path}, line {position.line}: {cause}"
+        raise InputError(message if message.endswith(".") else f"{message}.") from None
+
+
+def _is_json(first_line: str) -> bool:
+    if "\0" in first_line or first_line.startswith(("PK\x03\x04", "\x1f\udc8b")):
+        raise RecordError("this is not text. Export it as JSON Lines or CSV, uncompressed")
+    start = "".join(first_line[:100].split())
+    return start[:1] == "{" or start[:2] in ("[", "[{", "[]")
+
+
+def _lines(text: TextIO, position: Position) -> Iterator[str]:
+    while line := text.readline(MAX_LINE + 1):
+        position.line += 1
+        if len(line) > MAX_LINE:
+            raise RecordError(f"the line is longer than {MAX_LINE // 2**20} MiB")
+        yield line
+
+
 class RecordFile:
     """Yields each task's id and its first record. It may be a pipe, so it is read once."""
 
     def __init__(
-        self, path: Path, decimal: DecimalMark | None = None, custom: Sequence[Definition] = ()
+        self,
+        path: Path,
+        decimal: DecimalMark | None = None,
+        custom: Sequence[Definition] = (),
+        *,
+        keeps_repeats: bool = False,
     ) -> None:
+        """With `keeps_repeats`, also a task's later records, unless they are redeliveries."""
+        self._keeps_repeats = keeps_repeats
         self.path = path
         self.tasks = 0
         self.duplicates = 0
@@ -41,44 +89,11 @@ class RecordFile:
         return self._position.ignored
 
     def __iter__(self) -> Iterator[tuple[str, FileRecord]]:
-        try:
-            with self.path.open("rb") as data:
-                is_wide = data.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-                # A stray byte is refused where a field needs it, and harmless elsewhere.
-                encoding = "utf-16" if is_wide else "utf-8-sig"
-                with io.TextIOWrapper(data, encoding, errors="surrogateescape") as text:
-                    yield from self._first_of_each(self._records(text))
-        except OSError as error:
-            raise InputError(f"{self.path}: {error.strerror}.") from None
-        except UnicodeError:
-            raise InputError(f"{self.path}: is neither UTF-8 nor UTF-16.") from None
-        except (RecordError, ValidationError, csv.Error) as error:
-            cause = describe(error) if isinstance(error, ValidationError) else str(error)
-            message = f"{self.path}, line {self._position.line}: {cause}"
-            raise InputError(message if message.endswith(".") else f"{message}.") from None
+        with opened(self.path, self._position) as (is_json, lines):
+            read = json_lines.records if is_json else csv_rows.records
+            yield from self._first_of_each(read(lines, self._position, self._decimal, self._custom))
         if not self.tasks:
             raise InputError(f"{self.path}: has no records.")
-
-    def _records(self, text: TextIO) -> Iterator[FileRecord]:
-        lines = self._lines(text)
-        first = next((line for line in lines if not line.isspace()), None)
-        if first is None:
-            return iter(())
-        if "\0" in first or first.startswith(("PK\x03\x04", "\x1f\udc8b")):
-            raise RecordError("this is not text. Export it as JSON Lines or CSV, uncompressed")
-        start = "".join(first[:100].split())
-        is_json = start[:1] == "{" or start[:2] in ("[", "[{", "[]")
-        csv.field_size_limit(MAX_LINE)
-        read = json_lines.records if is_json else csv_rows.records
-        return read(itertools.chain([first], lines), self._position, self._decimal, self._custom)
-
-    def _lines(self, text: TextIO) -> Iterator[str]:
-        position = self._position
-        while line := text.readline(MAX_LINE + 1):
-            position.line += 1
-            if len(line) > MAX_LINE:
-                raise RecordError(f"the line is longer than {MAX_LINE // 2**20} MiB")
-            yield line
 
     def _first_of_each(self, records: Iterator[FileRecord]) -> Iterator[tuple[str, FileRecord]]:
         seen: set[str] = set()
@@ -90,7 +105,7 @@ class RecordFile:
                 task_id = task_id[:-2]
             elif not task_id.isascii():
                 task_id = unicodedata.normalize("NFC", task_id)
-            if task_id in seen:
+            if task_id in seen and not (self._keeps_repeats and record.is_first_attempt):
                 self.duplicates += 1
                 continue
             seen.add(task_id)
