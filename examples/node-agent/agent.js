@@ -8,6 +8,8 @@ const { AGENTROLLOUT_STREAM: stream, AGENTROLLOUT_CONSUMER: consumer } = env;
 const domain = env.AGENTROLLOUT_JETSTREAM_DOMAIN;
 // A shadow or a control works on copies of real tasks, and must change nothing real.
 const isolated = !["stable", "canary"].includes(env.AGENTROLLOUT_TRACK);
+// Rules and judges read these. They hold customers' data, so they are sent only when asked for.
+const details = (env.AGENTROLLOUT_RECORD_DETAILS ?? "").split(",");
 const stopping = new AbortController();
 process.on("SIGTERM", () => stopping.abort());
 
@@ -24,8 +26,10 @@ async function work(message) {
   const timeout = AbortSignal.timeout(Math.ceil(1000 * env.AGENTROLLOUT_TIMEOUT_SECONDS));
   const signal = isolated ? AbortSignal.any([timeout, stopping.signal]) : timeout;
   const id = message.headers?.get("Agentrollout-Task-Id") || `${stream}:${message.seq}`;
+  let input = message.string();
   let result;
   try {
+    input = message.json();
     result = await handle(message.json(), signal);
   } catch (error) {
     // An isolated pod has one second to stop, so it hands its tasks back unreported.
@@ -38,10 +42,17 @@ async function work(message) {
   const record = {
     ...result,
     task_id: id,
+    input,
     duration_ms: performance.now() - began,
     delivery: message.info.deliveryCount,
     moved: message.headers?.has("Agentrollout-Moved") ?? false,
   };
+  const optional = ["context", "input", "calls"];
+  for (const name of optional) if (!details.includes(name)) delete record[name];
+  // NATS refuses a record past 64 KiB, and the task's outcome would go with it.
+  for (const name of optional) {
+    if (Buffer.byteLength(JSON.stringify(record)) > 64 * 1024) delete record[name];
+  }
   nats.publish(env.AGENTROLLOUT_RESULTS_SUBJECT, JSON.stringify(record));
   if (result.outcome === "errored" && !isolated) message.nak(1000);
   else message.ack();

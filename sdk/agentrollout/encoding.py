@@ -2,7 +2,10 @@
 
 import contextlib
 
+from pydantic_core import from_json
+
 from agentrollout.contract import ResultRecord
+from agentrollout.snapshots import MAX_DEPTH
 
 # The most useful first: a canary is judged by its metrics, a shadow by its tools, and a rule reads
 # what the agent did more often than what it was given.
@@ -25,5 +28,7 @@ def _within(limit: int, record: ResultRecord, left_out: set[str] | None) -> byte
     with contextlib.suppress(ValueError):
         encoded = record.model_dump_json(exclude_none=True, exclude=left_out).encode()
         if len(encoded) <= limit:
+            if encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
+                from_json(encoded)  # Pydantic writes deeper nesting than it reads.
             return encoded
     return None

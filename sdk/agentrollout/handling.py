@@ -1,6 +1,7 @@
 """Running a handler on one task, and saying what became of it. No server is involved."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import threading
@@ -8,6 +9,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from agentrollout import contract
 from agentrollout.calls import CallLog, recording
@@ -87,6 +90,8 @@ def record_of(task: Task, result: Result, seconds: float, details: Collection[st
 
 
 def _payload(task: Task) -> Any:
+    with contextlib.suppress(ValueError):  # Far quicker, and what it takes needs no cleaning.
+        return from_json(task.data, allow_inf_nan=False)
     try:
         return snapshot(task.json())
     except (ValueError, RecursionError):

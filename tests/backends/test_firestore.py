@@ -13,6 +13,7 @@ from google.cloud.firestore import GeoPoint
 from google.cloud.firestore_v1.services.firestore import FirestoreAsyncClient
 from google.cloud.firestore_v1.vector import Vector
 
+from agentrollout.contract import ResultRecord
 from firestore_rig import *  # noqa: F403
 from firestore_rig import (
     LONG_AGO,
@@ -94,6 +95,8 @@ async def test_a_document_is_read_only_by_the_feed_that_it_belongs_to(firestore_
         "f earlier": {"agentrolloutRevision": "earlier"},
         "g billing": {"agentrolloutRollout": "billing"},
         "h unknown": {"track": "express"},
+        "i check": {"track": "check"},
+        "j drill": {"track": "drill"},
     }
     for collection in (PRODUCTION, SHADOW):
         for document_id, fields in documents.items():
@@ -391,3 +394,15 @@ Stores(open_connections("nats://127.0.0.1", None))
 sys.exit("grpc" in sys.modules or "google.cloud.firestore" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_text"), [({"items": [1]}, False), ({"items": [[1]], "": 2**70}, True)]
+)
+def test_a_copy_keeps_what_rules_and_judges_read(arguments, is_text):
+    calls = [{"name": "look"}, {"name": "refund", "arguments": arguments}]
+    details = {"input": {"n": 1}, "calls": calls, "context": ["a"], "retries": 0, "model": "small"}
+    record = ResultRecord(task_id="1", outcome="completed", **details)
+    layout = Layout(FirestoreStore(production="a", shadow="b"))
+    fields = layout.to_fields(record, "shadow", EARLIER)
+    assert (layout.to_record(fields, "1"), "agentrolloutRecord" in fields) == (record, is_text)

@@ -48,7 +48,7 @@ async def test_in_production_every_tool_runs(monkeypatch, track):
     assert shop.done == ["hi", 5]
 
 
-@pytest.mark.parametrize("track", ["shadow", "control", "drill", "Stable"])
+@pytest.mark.parametrize("track", ["shadow", "control", "check", "drill", "Stable"])
 async def test_on_any_other_track_no_write_runs_even_outside_a_task(monkeypatch, track):
     monkeypatch.setenv(contract.ENV_TRACK, track)
     shop = Shop()
@@ -104,6 +104,7 @@ def test_frameworks_see_the_function_as_it_was_written():
         (answer, {"writes": False, "stub": 1}, "takes no stub"),
         (answer, {"name": ""}, "needs a name"),
         (pages, {}, "pages is a generator"),
+        (pages, {"writes": False, "fail_safe": True}, "Only a tool that returns can fail safe"),
         (len, {"stub": answer}, "len is not async"),
     ],
 )

@@ -284,6 +284,19 @@ async def test_a_record_that_cannot_be_sent_whole_is_still_sent(rig, result, kep
     assert len(json.dumps(record)) < contract.MAX_RECORD_BYTES
 
 
+@pytest.mark.parametrize(
+    ("details", "kept"), [("", set()), ("calls, input,newer", {"input", "calls"})]
+)
+async def test_only_the_details_that_the_environment_names_are_published(rig, details, kept):
+    await rig.set_up()
+    await rig.fill_lane("stable", 1)
+    result = Result(calls=[{"name": "look"}], context=["a passage"])
+    environment = {contract.ENV_RECORD_DETAILS: details}
+    rig.start_agent("stable", lambda _: result, environment=environment)
+    [record] = await records(rig, 1)
+    assert record.keys() & set(contract.DETAILS) == kept
+
+
 async def test_a_record_fits_a_server_with_a_small_max_payload(tmp_path):
     with NatsServer(tmp_path, config="max_payload: 4096") as server:
         async with Rig(server.url) as rig:

@@ -71,6 +71,8 @@ class FirestoreStore:
         if fields.get(ROLLOUT) not in (None, self._rollout):
             return None
         track = str(value_at(fields, self._layout.track) or "").lower()
+        if track in ("check", "drill"):
+            return None
         if feed == "production":
             if track in ("canary", "shadow", "control"):
                 return None
