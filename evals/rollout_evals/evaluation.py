@@ -194,7 +194,7 @@ class Evaluation(Stored):
             return "There was nothing to check."
         sentences = [
             f"{quality.passed:,} of {quality.trials:,} trials passed: a pass rate of "
-            f"{percent(quality.pass_rate)}, where {_percent(self.min_pass_rate)} is needed."
+            f"{percent(quality.pass_rate)}, where {percent(self.min_pass_rate)} is needed."
         ]
         for label, counts in (
             ("Failed rules", self.failed_rules),
