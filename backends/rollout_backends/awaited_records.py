@@ -22,7 +22,7 @@ class _Addressed(BaseModel):
 
 
 class AwaitedRecords:
-    """Is given each message of a results subject, and hands a task's first to whoever expects it."""
+    """Hears a results subject, and hands a task's first record to whoever expects it."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, asyncio.Future[ResultRecord]] = {}

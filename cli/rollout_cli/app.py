@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rollout_cli import (
+    eval_command,
     plan_command,
     report_commands,
     serving,
@@ -58,6 +59,7 @@ _setters.command()(steering_commands.image)
 app.add_typer(_setters, name="set")
 
 app.command("list")(viewing_commands.list_)
+app.command("eval")(eval_command.evaluate)
 for _command in (
     viewing_commands.get,
     viewing_commands.status,

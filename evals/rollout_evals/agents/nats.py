@@ -265,7 +265,9 @@ def _check_subjects(subject: str, results_subject: str | None) -> None:
     if not _PATTERN.fullmatch(results_subject):
         raise SubjectError(f"--results-subject {results_subject!r} is not a NATS subject.")
     if covers(results_subject, subject):
-        raise SubjectError(f"--results-subject {results_subject} must not match the tasks' subject.")
+        raise SubjectError(
+            f"--results-subject {results_subject} must not match the tasks' subject."
+        )
 
 
 def _worded(error: Exception) -> str:

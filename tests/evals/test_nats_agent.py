@@ -1,0 +1,223 @@
+import asyncio
+import contextlib
+import json
+import secrets
+
+import nats
+import pytest
+from prometheus_client import CollectorRegistry
+
+from agentrollout import Result, Worker
+from agentrollout.contract import ENV_RESULTS_SUBJECT, HEADER_TASK_ID
+from agentrollout.pulling import round_trip
+from agentrollout.stopping import close
+from rollout_api.connections import open_connections
+from rollout_evals.agents import nats_listeners
+from rollout_evals.agents.interface import AgentUnavailableError
+from rollout_evals.agents.nats import NatsAgent, SubjectError
+from rollout_evals.agents.payloads import payload_of
+from rollout_evals.suites.model import Scenario
+from rollout_sandbox.nats_server import NatsServer
+
+PATIENT = 60
+
+
+def asking(text, **more):
+    return Scenario(name="s", input=text, **more)
+
+
+def agent_at(url, *subjects, **options):
+    return NatsAgent(open_connections(url, None).nats["default"], *subjects, **options)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with NatsServer(tmp_path_factory.mktemp("nats")) as running:
+        yield running
+
+
+@pytest.fixture
+async def client(server):
+    connected = await nats.connect(server.url)
+    yield connected
+    await close(connected)
+
+
+@pytest.fixture
+def name():
+    """Of this test's subject and stream."""
+    return f"t{secrets.token_hex(4)}"
+
+
+async def listen(client, subject, answer):
+    await client.subscribe(subject, cb=answer)
+    await round_trip(client)
+
+
+@contextlib.asynccontextmanager
+async def working(server, handler, **source):
+    worker = Worker(
+        handler, url=server.url, metrics_port=None, registry=CollectorRegistry(), **source
+    )
+    serving = asyncio.create_task(worker.serve())
+    yield
+    worker.stop()
+    await serving
+
+
+@pytest.mark.parametrize(
+    ("scenario", "data"),
+    [
+        (asking("h\u00e9llo"), "h\u00e9llo".encode()),
+        (asking({"n": [1, None]}), b'{"n":[1,null]}'),
+        (
+            asking("b", conversation=[{"role": "assistant", "content": "a"}]),
+            b'{"messages":[{"role":"assistant","content":"a"},{"role":"user","content":"b"}]}',
+        ),
+    ],
+)
+def test_a_scenario_becomes_a_payload(scenario, data):
+    payload = payload_of(scenario.model_copy(update={"headers": {"Tenant": "a"}}), "7")
+    assert (payload.data, payload.headers) == (data, {"Tenant": "a", HEADER_TASK_ID: "7"})
+
+
+async def test_each_task_in_a_stream_gets_its_own_record(server, client, name, monkeypatch):
+    monkeypatch.setenv(ENV_RESULTS_SUBJECT, f"{name}.done")
+    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", PATIENT)
+    await client.jetstream().add_stream(name=name, subjects=[name])
+    await client.jetstream().add_consumer(name, durable_name="agent")
+
+    async def echo(task):
+        return Result(output=task.json())
+
+    async with (
+        working(server, echo, stream=name, consumer="agent", concurrency=4),
+        agent_at(server.url, name, f"{name}.*") as agent,
+    ):
+        records = await asyncio.gather(*(agent.run(asking(n), f"{n}", PATIENT) for n in range(20)))
+    assert [record.output for record in records] == list(range(20))
+
+
+async def test_a_record_may_name_the_tasks_position_as_a_router_does(server, client, name):
+    await client.jetstream().add_stream(name=name, subjects=[name])
+
+    async def answer(message):
+        record = {"task_id": f"{name}:{message.metadata.sequence.stream}", "outcome": "escalated"}
+        await client.publish(f"{name}.done", json.dumps(record).encode())
+
+    await client.jetstream().subscribe(name, cb=answer)
+    async with agent_at(server.url, name, f"{name}.done") as agent:
+        assert (await agent.run(asking("a"), "1", PATIENT)).outcome == "escalated"
+
+
+async def test_a_core_agents_reply_is_the_output_that_its_record_lacks(server, client, name):
+    async def answer(message):
+        await client.publish(message.reply, b'{"said": "hi"}')
+        for task_id in ("another", message.headers[HEADER_TASK_ID]):
+            record = {"task_id": task_id, "outcome": "completed", "tools": [task_id[:4]]}
+            await client.publish(f"{name}.done", json.dumps(record).encode())
+
+    await listen(client, name, answer)
+    async with agent_at(server.url, name, f"{name}.done") as agent:
+        record = await agent.run(asking("a"), "1", PATIENT)
+    assert (record.output, record.tools) == ({"said": "hi"}, ("eval",))
+
+
+@pytest.mark.parametrize(
+    ("reply", "headers", "outcome", "output"),
+    [
+        ("plain words", None, "completed", "plain words"),
+        ('{"outcome": "failed"}', None, "completed", {"outcome": "failed"}),
+        ('{"task_id": "ID", "outcome": "failed", "output": 3}', None, "failed", 3),
+        ("", {"Nats-Service-Error": "no"}, "errored", None),
+    ],
+)
+async def test_an_agent_may_only_reply(server, client, name, reply, headers, outcome, output):
+    async def answer(message):
+        data = reply.replace("ID", message.headers[HEADER_TASK_ID]).encode()
+        await client.publish(message.reply, data, headers=headers)
+
+    await listen(client, name, answer)
+    async with agent_at(server.url, name) as agent:
+        record = await agent.run(asking("a"), "1", PATIENT)
+    assert (record.outcome, record.output) == (outcome, output)
+    assert record.duration_ms > 0
+
+
+async def test_a_subject_that_nobody_listens_on_is_unavailable(server, name):
+    async with agent_at(server.url, name, f"{name}.done") as agent:
+        with pytest.raises(AgentUnavailableError, match=f"Nothing listens on {name}"):
+            await agent.run(asking("a"), "1", PATIENT)
+
+
+async def test_nothing_is_left_in_a_stream_that_nobody_reads(server, client, name, monkeypatch):
+    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", 0)
+    await client.jetstream().add_stream(name=name, subjects=[name])
+    await client.jetstream().add_consumer(name, durable_name="agent")
+    with pytest.raises(SubjectError, match="--results-subject"):
+        await agent_at(server.url, name).__aenter__()
+    async with agent_at(server.url, name, f"{name}.done") as agent:
+        with pytest.raises(AgentUnavailableError, match="No agent reads"):
+            await agent.run(asking("a"), "1", PATIENT)
+    assert (await client.jetstream().stream_info(name)).state.messages == 0
+
+
+async def test_an_agent_that_tasks_start_is_waited_for(server, client, name):
+    await client.jetstream().add_stream(name=name, subjects=[name])
+
+    async def start(message):
+        record = {"task_id": message.headers[HEADER_TASK_ID], "outcome": "completed", "output": 1}
+        await client.publish(f"{name}.done", json.dumps(record).encode())
+
+    await listen(client, name, start)
+    async with agent_at(server.url, name, f"{name}.done", starts_on_demand=True) as agent:
+        assert (await agent.run(asking("a"), "1", PATIENT)).output == 1
+
+
+async def test_silence_is_an_error_only_of_an_agent_that_was_heard(server, client, name):
+    async def answer(message):
+        if message.data == b"easy":
+            await client.publish(message.reply, b"done")
+
+    await listen(client, name, answer)
+    async with agent_at(server.url, name) as agent:
+        with pytest.raises(AgentUnavailableError, match="had a reply"):
+            await agent.run(asking("hard"), "1", 0.05)
+        await agent.run(asking("easy"), "2", PATIENT)
+        assert (await agent.run(asking("hard"), "3", 0.05)).outcome == "errored"
+
+
+async def test_a_malformed_record_or_a_huge_task_is_named(server, client, name):
+    async def answer(message):
+        record = {"task_id": message.headers[HEADER_TASK_ID], "outcome": "success"}
+        await client.publish(f"{name}.done", json.dumps(record).encode())
+
+    await listen(client, name, answer)
+    async with agent_at(server.url, name, f"{name}.done") as agent:
+        with pytest.raises(AgentUnavailableError, match="maximum payload"):
+            await agent.run(asking("a" * (client.max_payload - 1)), "1", PATIENT)
+        with pytest.raises(AgentUnavailableError, match="not valid: outcome"):
+            await agent.run(asking("a"), "2", PATIENT)
+
+
+async def test_a_server_that_goes_away_decides_nothing(tmp_path):
+    with contextlib.ExitStack() as running:
+        url = running.enter_context(NatsServer(tmp_path)).url
+        client, heard = await nats.connect(url, allow_reconnect=False), asyncio.Queue()
+        await listen(client, "tasks", heard.put)
+        async with agent_at(url, "tasks") as agent:
+            waiting = asyncio.create_task(agent.run(asking("a"), "1", PATIENT))
+            await asyncio.wait_for(heard.get(), PATIENT)
+            await close(client)
+            await asyncio.to_thread(running.close)
+            with pytest.raises(AgentUnavailableError, match="NATS"):
+                await waiting
+
+
+@pytest.mark.parametrize(
+    "subjects",
+    [("a.*",), ("a b",), ("a\r\nPUB b 0",), ("",), ("a..b",), ("a", "b.>.c"), ("a.b", "a.>")],
+)
+def test_a_subject_that_cannot_work_is_refused(subjects):
+    with pytest.raises(SubjectError):
+        agent_at("nats://127.0.0.1:1", *subjects)
