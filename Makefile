@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start Python hundreds of times, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-verdicts demo sandbox soak test lint generate format setup
+.PHONY: bench bench-verdicts demo sandbox soak test test-judge lint generate format setup
 
 demo: setup
 	@$(BIN)/agentrollout demo
@@ -17,6 +17,10 @@ sandbox: setup
 test: lint
 	@scripts/kubelet_packages.sh
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+# Fetches llama.cpp and a small model once. Prints the judge's calibration.
+test-judge: setup
+	REAL_JUDGE=1 $(BIN)/pytest tests/evals/test_real_judge.py --timeout 1800 --capture no
 
 # SEED=n chooses other moments for the faults. Each worker runs a sandbox, which mostly waits.
 soak: setup

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from rollout_cli import (
+    calibrate_command,
     eval_command,
     plan_command,
     report_commands,
     serving,
     setup_commands,
+    smoke_command,
     steering_commands,
     viewing_commands,
 )
@@ -79,6 +81,8 @@ for _command in (
     plan_command.plan,
     setup_commands.doctor,
     report_commands.compare,
+    smoke_command.smoke,
+    calibrate_command.calibrate,
     demo,
     sandbox,
     serving.operator,

@@ -19,6 +19,7 @@ from rollout_evals.evaluation import (
     Trial,
     Verdict,
 )
+from rollout_evals.judging.self_judging import same_model_warning
 from rollout_evals.suites.model import Criterion, Price
 from rollout_evals.suites.suite import Suite
 
@@ -149,15 +150,7 @@ def _cost(read: int, written: int, unmeasured: int, price: Price | None) -> Cost
 def _warnings(suite: Suite, runs: Sequence[Run], unmatched: int) -> Iterator[str]:
     if judging := suite.file.judge:
         models = {run.record.model or suite.file.agent_model for run in runs if run.record}
-        if any(model and is_same_model(model, judging.model) for model in models):
-            yield (
-                f"The judge and the agent are the same model, {judging.model}, which may favour "
-                "its own answers. Use another model as judge."
-            )
+        if warning := same_model_warning(judging.model, models):
+            yield warning
     if unmatched:
         yield f"Records that were left out because their task_id names no scenario: {unmatched:,}."
-
-
-def is_same_model(one: str, other: str) -> bool:
-    """Gateways put the provider first, as in `openai/gpt-4o`."""
-    return one.rpartition("/")[2].casefold() == other.rpartition("/")[2].casefold()

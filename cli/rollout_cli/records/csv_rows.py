@@ -26,7 +26,7 @@ def records(
     decimal: DecimalMark | None,
     custom: Sequence[Definition],
 ) -> Iterator[FileRecord]:
-    header, delimiter = _find_header(lines, position)
+    header, delimiter = find_header(lines, position, REQUIRED)
     fields = fields_named(header)
     position.ignored = unknown(header, custom)
     cells = Cells(decimal, custom, expects_point=delimiter == ",")
@@ -34,17 +34,8 @@ def records(
     others = [
         (header[at], at) for at, field in enumerate(fields) if header[at].strip() and not field
     ]
-    id_column = fields.index("task_id")
-    width = max(at for at, name in enumerate(header) if name.strip()) + 1
     validate = FileRecord.__pydantic_validator__.validate_python
-    for row in _rows(lines, delimiter, position):
-        if len(row) != width or not row[id_column].strip():
-            if not "".join(row).strip():
-                continue
-            if len(row) < width or "".join(row[width:]).strip():
-                raise RecordError(f"the header has {width} cells, and this row has {len(row)}")
-        if row == header:  # files that were joined end to end
-            continue
+    for row in rows_under(header, lines, delimiter, position):
         try:
             values = {field: read(row[at]) for field, at, read in columns}
         except ValueError:
@@ -53,6 +44,21 @@ def records(
         if custom:
             values["metrics"] = cells.metrics(values, ((name, row[at]) for name, at in others))
         yield validate(values)
+
+
+def rows_under(
+    header: list[str], lines: Iterator[str], delimiter: str, position: Position
+) -> Iterator[list[str]]:
+    width = max(at for at, name in enumerate(header) if name.strip()) + 1
+    for row in _rows(lines, delimiter, position):
+        if len(row) != width or not row[0].strip():
+            if not "".join(row).strip():
+                continue
+            if len(row) < width or "".join(row[width:]).strip():
+                raise RecordError(f"the header has {width} cells, and this row has {len(row)}")
+        if row == header:  # files that were joined end to end
+            continue
+        yield row
 
 
 def _rows(lines: Iterator[str], delimiter: str, position: Position) -> Iterator[list[str]]:
@@ -66,19 +72,21 @@ def _rows(lines: Iterator[str], delimiter: str, position: Position) -> Iterator[
         raise RecordError(f"the row is not CSV ({error}). Check its quotes") from None
 
 
-def _find_header(lines: Iterator[str], position: Position) -> tuple[list[str], str]:
+def find_header(
+    lines: Iterator[str], position: Position, required: Sequence[str]
+) -> tuple[list[str], str]:
     nearest = None
     filled = (line for line in lines if not line.isspace())
     for line in itertools.islice(filled, _MOST_TITLE_LINES):
         for delimiter in _DELIMITERS:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            missing = [name for name in REQUIRED if name not in map(field_named, header)]
+            missing = [name for name in required if name not in map(field_named, header)]
             if not missing:
                 return header, delimiter
             if len(missing) == 1 and not nearest:
                 nearest = position.line, f"the header has no {missing[0]} column"
     position.line, cause = nearest or (
         1,
-        "the line is not a JSON record, and no CSV header with task_id and outcome follows",
+        f"the line is not a JSON record, and no CSV header with {' and '.join(required)} follows",
     )
     raise RecordError(cause)

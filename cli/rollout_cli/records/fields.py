@@ -38,6 +38,15 @@ _Count = Annotated[int, Field(strict=True, ge=0, le=10**15)]
 _Amount = Annotated[float, Field(strict=True, ge=0, le=1e15, allow_inf_nan=False)]
 
 
+def list_in(text: str) -> Any:
+    """None unless the text spells out a list."""
+    if text.lstrip().startswith("["):
+        for parse in (from_json, ast.literal_eval):  # The second is how pandas writes a list.
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                return parse(text.strip())
+    return None
+
+
 class FileRecord(ResultRecord):
     task_id: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     outcome: Annotated[Outcome, BeforeValidator(_lowered)]
@@ -52,10 +61,8 @@ class FileRecord(ResultRecord):
         """Exports often hold a list as the text of one. Any other text is one passage."""
         if not isinstance(value, str):
             return value
-        if value.lstrip().startswith("["):
-            for parse in (from_json, ast.literal_eval):  # The second is how pandas writes a list.
-                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                    return parse(value.strip())
+        if (items := list_in(value)) is not None:
+            return items
         return (value,) if info.field_name == "context" and value.strip() else None
 
 
@@ -68,17 +75,17 @@ class Position:
     """The columns, or the first record's fields, that are none of ours."""
 
 
-def _squeezed(name: str) -> str:
+def squeezed(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-_FIELDS = {_squeezed(name): name for name in FileRecord.model_fields}
+_FIELDS = {squeezed(name): name for name in FileRecord.model_fields}
 
 
 @functools.lru_cache(1024)
 def field_named(name: str) -> str | None:
     """`Task ID`, `taskId` and `task_id` are one field."""
-    return _FIELDS.get(_squeezed(name))
+    return _FIELDS.get(squeezed(name))
 
 
 @functools.lru_cache(1024)
@@ -86,9 +93,9 @@ def custom_named(name: str, custom: tuple[str, ...]) -> str | None:
     """`metrics.judge_score` and `Judge Score` are one metric."""
     if name in custom:
         return name
-    squeezed = _squeezed(name)
-    spellings = (squeezed, squeezed.removeprefix("metrics"))
-    return next((own for each in spellings for own in custom if _squeezed(own) == each), None)
+    plain = squeezed(name)
+    spellings = (plain, plain.removeprefix("metrics"))
+    return next((own for each in spellings for own in custom if squeezed(own) == each), None)
 
 
 def unknown(names: Iterable[str], custom: Sequence[Definition]) -> tuple[str, ...]:

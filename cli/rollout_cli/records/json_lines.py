@@ -35,7 +35,7 @@ def records(
         if line.isspace():
             continue
         if spelled_as_ours is None:
-            names = list(_parse(line))
+            names = list(parse_object(line))
             # A custom metric may be spelled another way on any line, and must not be missed.
             spelled_as_ours = not custom and all(
                 field_named(name) in (name, None) for name in names
@@ -45,10 +45,10 @@ def records(
             record = from_json(line) if spelled_as_ours else None
         except ValidationError:
             record = None
-        yield record or _tidied(_parse(line), cells)
+        yield record or _tidied(parse_object(line), cells)
 
 
-def _parse(line: str) -> dict[str, Any]:
+def parse_object(line: str) -> dict[str, Any]:
     try:
         # Files that were joined end to end have a byte-order mark in the middle.
         value = json.loads(line.lstrip("\ufeff"))

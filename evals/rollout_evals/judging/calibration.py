@@ -13,7 +13,7 @@ from rollout_evals.judging.prompts import digest, framing_digest, rubric_of
 from rollout_evals.suites.model import Criterion, Judging
 
 if TYPE_CHECKING:
-    from rollout_evals.suites.loading import Suite
+    from rollout_evals.suites.suite import Suite
 
 MIN_EXAMPLES = 20
 MIN_OF_EACH_LABEL = 5
@@ -74,7 +74,7 @@ def advisory_criteria(suite: "Suite", read: Callable[[str], bytes]) -> dict[str,
     if judging is None:
         return {}
     try:
-        calibration = read_calibration(calibration_name(suite.name), read)
+        calibration = read_calibration(calibration_name(suite.file_name), read)
     except CalibrationError as error:
         return {criterion.name: f"not calibrated: {error}" for criterion in judging.criteria}
     causes = {

@@ -37,7 +37,7 @@ def load_suite(name: str, read: Read) -> Suite:
         check_whole(document, file)
     if not file or document.problems:
         raise SuiteError(document.problems)
-    return Suite(file.name or PurePath(name).stem, file, rules, scenario_rules)
+    return Suite(file.name or PurePath(name).stem, file, rules, scenario_rules, name)
 
 
 def load_suite_file(path: Path) -> Suite:

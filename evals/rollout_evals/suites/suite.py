@@ -19,6 +19,8 @@ class Suite:
     """The suite-wide ones, with the output schema."""
     scenario_rules: Mapping[str, RuleSet] = field(default_factory=dict)
     """By scenario, for those that have their own."""
+    file_name: str = "suite.yaml"
+    """Its calibration is named after it."""
 
     @cached_property
     def fingerprint(self) -> str:
