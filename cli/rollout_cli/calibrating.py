@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rollout_analyzers.wording import format_count
+from rollout_analyzers.wording import format_count, format_list
 from rollout_cli.errors import InputError
 from rollout_cli.records.labels import LabelFile
 from rollout_cli.reports.calibration_report import CalibrationReport
+from rollout_cli.suite_file import read_suite
 from rollout_evals.judging.calibrating import Example, Judged, judge_examples, results_of
 from rollout_evals.judging.calibration import (
     Calibration,
@@ -20,17 +21,13 @@ from rollout_evals.judging.calibration import (
 )
 from rollout_evals.judging.model_judge import ModelJudge
 from rollout_evals.judging.self_judging import same_model_warning
-from rollout_evals.suites.loading import load_suite_file, read_beside
-from rollout_evals.suites.problems import SuiteError
+from rollout_evals.suites.loading import read_beside
 
 
 def run_calibration(
     suite_path: Path, labels_path: Path, open_judge: Callable[[str], ModelJudge]
 ) -> CalibrationReport:
-    try:
-        suite = load_suite_file(suite_path)
-    except SuiteError as error:
-        raise InputError(str(error)) from None
+    suite = read_suite(suite_path)
     judging = suite.file.judge
     if judging is None or not judging.criteria:
         raise InputError(f"{suite_path}: has no judge to calibrate. Add one, with judge.model.")
@@ -52,6 +49,9 @@ def run_calibration(
         names = (each.name for each in judging.criteria if each.name in known)
         _write(target, Calibration(version=1, criteria={name: known[name] for name in names}))
     warnings = [same_model_warning(judging.model, [suite.file.agent_model, *labels.agent_models])]
+    labelled = {result.criterion for result in results}
+    if unlabelled := [each.name for each in judging.criteria if each not in labelled]:
+        warnings.append(f"{labels_path} has no labels for {format_list(unlabelled)}.")
     if labels.duplicates:
         warnings.append(f"Left out {format_count(labels.duplicates, 'repeated label')}.")
     return CalibrationReport(

@@ -13,7 +13,7 @@ _LONGEST_ANSWER = 64 * 1024
 _LONGEST_REASON = 2000
 _OBJECT_START = re.compile(r'\{\s*"')
 _NUMBER = re.compile(r"[0-9]*\.?[0-9]+")
-_A_SCORE = re.compile(r"score\W{0,20}[0-9]", re.IGNORECASE)
+_A_SCORE = re.compile(r"score\W*[0-9]", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 
 
