@@ -42,8 +42,12 @@ def decode(content: bytes) -> str:
     try:
         return str(Reader(content).buffer)[:-1].removeprefix("\N{BYTE ORDER MARK}")
     except ReaderError as error:
+        problem = f"it is not text in UTF-8 or UTF-16: {error.reason}"
         line = content.count(b"\n", 0, error.position) + 1
-        raise YamlError(f"it is not text in UTF-8 or UTF-16: {error.reason}", line) from None
+        if error.encoding == "unicode":  # It was decoded, so the position counts characters.
+            problem = f"it holds the control character U+{error.character:04X}"
+            line = content.decode(errors="replace").count("\n", 0, error.position) + 1
+        raise YamlError(problem, line) from None
 
 
 class _NoBreakParser(yaml.BaseLoader):
@@ -101,7 +105,7 @@ class YamlReader(Composer, SafeConstructor, Resolver):
     def on_repeated_key(self, key: yaml.Node) -> None:
         raise YamlError(f"{key.value} is set twice", line_of(key.start_mark))
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event, before = self.peek_event(), self._values
         if self._depth > MAX_DEPTH:
             raise YamlError("it is nested too deeply", line_of(event.start_mark))
@@ -110,7 +114,7 @@ class YamlReader(Composer, SafeConstructor, Resolver):
         self._depth -= 1
         if isinstance(event, yaml.AliasEvent):
             # A few aliases can stand for billions of values, and one inside itself for no end.
-            self._values += self._anchored_values.get(event.anchor, self.max_values + 1)
+            self._values += self._anchored_values.get(str(event.anchor), self.max_values + 1)
         else:
             self._values += index is not None
             if isinstance(event, yaml.ScalarEvent):

@@ -6,6 +6,8 @@ up to `retries` times, and each try is a run. A trial's state is that of its las
 
 from typing import Literal
 
+from pydantic import Field
+
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.rules import Finding
 from rollout_api.model import Stored
@@ -180,7 +182,8 @@ class Evaluation(Stored):
     """Trials in which the agent was not reached, or that have no record."""
     criteria: tuple[CriterionResult, ...] = ()
     warnings: tuple[str, ...] = ()
-    scenarios: tuple[ScenarioResult, ...] = ()
+    # asyncio.run takes the repr of its result, which for 100,000 trials outlasts the run.
+    scenarios: tuple[ScenarioResult, ...] = Field(default=(), repr=False)
 
     @property
     def pass_rate(self) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.rules import Finding
+from rollout_api.model import format_duration
 from rollout_evals.evaluation import OUTCOME_RULE, Run
 from rollout_evals.judging.interface import Exhibit, Judge, Score
 from rollout_evals.suites.model import FAITHFULNESS, Criterion, Scenario
@@ -45,8 +46,7 @@ class Grader:
             detail = f"it is {record.outcome}, not {' or '.join(scenario.outcome)}"
             if record.outcome == "errored":
                 # There is no answer, so the other rules would only bury the cause.
-                cause = f": {record.output[:_MAX_QUOTED]}" if isinstance(record.output, str) else ""
-                return (Finding(OUTCOME_RULE, "Broken", detail + cause),)
+                return (Finding(OUTCOME_RULE, "Broken", detail + self._why_errored(record)),)
             findings = (Finding(OUTCOME_RULE, "Broken", detail),)
         shared = self.suite.rules.check(record)
         if _gave_no_answer(record):
@@ -55,6 +55,12 @@ class Grader:
         if own := self.suite.scenario_rules.get(scenario.name):
             findings += own.check(record, scenario.expected)
         return findings
+
+    def _why_errored(self, record: ResultRecord) -> str:
+        timeout = self.suite.file.timeout
+        if (record.duration_ms or 0) >= timeout.total_seconds() * 1000:
+            return f": it outlasted the timeout of {format_duration(timeout)}"
+        return f": {record.output[:_MAX_QUOTED]}" if isinstance(record.output, str) else ""
 
     async def _score(self, scenario: Scenario, record: ResultRecord) -> tuple[Score, ...]:
         criteria = [each for each in self.suite.criteria if scenario.is_judged_on(each.name)]

@@ -17,6 +17,7 @@ from rollout_evals.tallying import tally
 
 _Job = Callable[[], Awaitable[Trial]]
 _TRIALS_BETWEEN_YIELDS = 50
+_MISSES_BEFORE_GIVING_UP = 20
 
 
 def count_trials(suite: Suite, agent: Agent | RecordedAgent) -> int:
@@ -39,7 +40,7 @@ async def run_suite(
     if isinstance(agent, RecordedAgent):
         jobs, unmatched = _recorded_jobs(grader, agent), agent.count_unmatched(suite.file.scenarios)
     else:
-        jobs, unmatched = _live_jobs(grader, agent), 0
+        jobs, unmatched = _live_jobs(grader, _GivingUp(agent, suite.file.concurrency)), 0
     trials = await _work_through(jobs, suite.file.concurrency, on_trial)
     return tally(suite, trials, advisory, unmatched)
 
@@ -65,6 +66,29 @@ async def _work_through(
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [done[position] for position in range(len(done))]
+
+
+class _GivingUp:
+    """In an outage, each of thousands of trials would otherwise wait out its timeout."""
+
+    def __init__(self, agent: Agent, concurrency: int) -> None:
+        self._agent = agent
+        # One short break fails every run in hand at once, so those alone are not enough.
+        self._limit = _MISSES_BEFORE_GIVING_UP + concurrency
+        self._misses = 0
+
+    async def run(self, scenario: Scenario, run_id: str, timeout: float) -> ResultRecord:
+        if self._misses >= self._limit:
+            raise AgentUnavailableError(
+                f"It was not run, since the agent was not reached {self._limit} times in a row."
+            )
+        try:
+            record = await self._agent.run(scenario, run_id, timeout)
+        except AgentUnavailableError:
+            self._misses += 1
+            raise
+        self._misses = 0
+        return record
 
 
 def _live_jobs(grader: Grader, agent: Agent) -> Iterator[_Job]:

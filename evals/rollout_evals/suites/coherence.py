@@ -108,7 +108,7 @@ def _check_scenario(document: Document, place: Place, scenario: Part, criteria: 
     if "input" in scenario and scenario["input"] is None:
         document.report((*place, "input"), "input is empty")
     elif scenario.get("conversation") and not isinstance(scenario.get("input", ""), str):
-        message = "with a conversation, input must be text: it is the next thing that the user says"
+        message = "with a conversation, input is what the user says next, so it must be text"
         document.report((*place, "input"), message)
     if scenario.get("outcome") == []:
         document.report((*place, "outcome"), "outcome is empty, so nothing could pass")

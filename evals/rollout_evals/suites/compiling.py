@@ -1,9 +1,10 @@
 """Compiling a suite's rules, with each fault at its own line."""
 
 import re
+from itertools import islice
 from typing import Any
 
-from rollout_analyzers.rules import Rule, RuleError, RuleSet
+from rollout_analyzers.rules import MAX_RULES, Rule, RuleError, RuleSet
 from rollout_evals.suites.coherence import mapping, parts
 from rollout_evals.suites.document import Document
 from rollout_evals.suites.problems import Place
@@ -47,7 +48,7 @@ class RuleCompiler:
         return found
 
     def _sound_rules(self, place: Place, part: dict[str, Any]) -> tuple[Rule, ...]:
-        written = mapping(part.get("rules")).items()
+        written = islice(mapping(part.get("rules")).items(), MAX_RULES)  # More are refused anyway.
         rules = tuple(Rule(name, test) for name, test in written if isinstance(test, str))
         if isinstance(self._compile(rules), RuleSet):
             return rules

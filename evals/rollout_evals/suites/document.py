@@ -33,6 +33,7 @@ _MAYBE_NUMBER = re.compile(
     r"[-+]?(\.?[0-9][0-9_]*(\.[0-9]*)?(e[-+]?[0-9]+)?|0x[0-9a-f]+|0o[0-7]+|\.inf|\.nan)",
     re.IGNORECASE,
 )
+_Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 _QUOTE_IT = "put the value in quotes, or on the next line after `|`"
 
 
@@ -57,6 +58,7 @@ class Document:
         self.problems: list[Problem] = []
         self._is_json = is_json
         self._unread: set[Place] = set()
+        self._known_entries: dict[yaml.Node, _Entries] = {}
         try:
             if len(content) > MAX_FILE_BYTES:
                 raise YamlError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", None)
@@ -159,12 +161,16 @@ class Document:
         end = node.end_mark
         return str(self._lines[end.line][end.column : end.column + 80])
 
-    def _entries(self, node: yaml.Node, depth: int = 0) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    def _entries(self, node: yaml.Node, depth: int = 0) -> _Entries:
+        if node in self._known_entries:
+            return self._known_entries[node]
+        merged: _Entries = {}
         own = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 self._report_at(key, f"YAML takes this for a key that is not text: {_QUOTE_IT}")
+            elif value.value == "" and self._after(key).lstrip().startswith((",", "}")):
+                self._report_at(key, "between { and }, a comma ends a value: put it in quotes")
             elif key.value != "<<" or key.style:
                 own[self._whole_characters(key, ("<<",)) if key.style else key.value] = key, value
             else:
@@ -173,7 +179,7 @@ class Document:
                         merged = self._entries(source, depth + 1) | merged
                     else:
                         self._report_at(key, "<< takes a mapping, or a list of them")
-        return merged | own
+        return self._known_entries.setdefault(node, merged | own)
 
     def _find(self, place: Place) -> tuple[yaml.Node, yaml.Node]:
         """The key and the value at `place`, or as near to it as the file goes."""
@@ -181,8 +187,10 @@ class Document:
         for step in place:
             if isinstance(node, yaml.MappingNode) and step in (entries := self._entries(node)):
                 key, node = entries[str(step)]
-            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-                key = node = node.value[step]
+            elif isinstance(node, yaml.SequenceNode) and str(step).isdecimal():
+                if int(step) >= len(node.value):
+                    break
+                key = node = node.value[int(step)]
             else:
                 break
         return key, node

@@ -135,5 +135,7 @@ def _compile_schema(holder: Document, place: Place, schema: Any) -> Rule | None:
     try:
         return RuleSet([Rule(SCHEMA_RULE, schema)]).rules[0]
     except RuleError as error:
-        holder.report(place, f"{SCHEMA_RULE}: {error}")
+        pointer = re.search(r", at /([^\s]+?)\.?(?: \(|$)", str(error))
+        steps = pointer[1].split("/") if pointer else []
+        holder.report((*place, *steps), str(error).removesuffix("."))
         return None
