@@ -85,10 +85,11 @@ def evaluate(
         from rollout_cli.judge_options import open_judge
         from rollout_cli.output import reserving_stdout
         from rollout_cli.report_files import ReportFiles
+        from rollout_cli.suite_file import read_suite
 
         if results and repeats:
             raise InputError("--repeats does not apply to --results, where each record is one.")
-        whole = selecting.read_suite(suite)
+        whole = read_suite(suite)
         chosen = selecting.narrowed(whole, scenario or (), repeats, concurrency, tier)
         files = ReportFiles({"json": json, "junit": junit, "html": html}, inputs=(suite, results))
         judging = chosen.file.judge

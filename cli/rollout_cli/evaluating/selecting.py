@@ -1,22 +1,13 @@
-"""The suite, and the part of it that the options ask for."""
+"""The part of a suite that the options ask for."""
 
 import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rollout_cli.errors import InputError
-from rollout_evals.suites.loading import SuiteError, load_suite_file
-from rollout_evals.suites.model import Scenario
+from rollout_evals.suites.model import MAX_TRIALS, Scenario
 from rollout_evals.suites.suite import Suite
-
-
-def read_suite(path: Path) -> Suite:
-    try:
-        return load_suite_file(path)
-    except SuiteError as error:
-        raise InputError(str(error)) from None
 
 
 def narrowed(
@@ -29,7 +20,10 @@ def narrowed(
         "concurrency": concurrency or file.concurrency,
         "judge": file.judge if tier > 1 else None,
     }
-    return replace(suite, file=file.model_copy(update=changes))
+    file = file.model_copy(update=changes)
+    if len(file.scenarios) * file.repeats > MAX_TRIALS:
+        raise InputError(f"Scenarios times --repeats may be at most {MAX_TRIALS:,}.")
+    return replace(suite, file=file)
 
 
 def _named(scenarios: Sequence[Scenario], names: Sequence[str]) -> tuple[Scenario, ...]:

@@ -59,11 +59,11 @@ def _run(run: Run) -> dict[str, Any]:
         **_fields(run, "run_id duration_ms unavailable"),
         "findings": [asdict(each) | {"state": each.state.lower()} for each in run.findings],
         "scores": [_fields(each, "criterion value threshold reason cached") for each in run.scores],
-        "record": run.record and _plain(run.record),
+        "record": run.record and plain_record(run.record),
     }
 
 
-def _plain(record: BaseModel) -> Any:
+def plain_record(record: BaseModel) -> dict[str, Any]:
     """A field that cannot be JSON is left out, so that one odd output does not cost the report."""
     fields = {}
     for name, value in record:

@@ -1,10 +1,13 @@
 """An evaluation as a page."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from rollout_analyzers.wording import format_count
+from agentrollout.contract import ResultRecord
+from rollout_analyzers.wording import format_count, format_list
 from rollout_api.verdict import CheckState
+from rollout_cli.reports.eval_document import plain_record
 from rollout_cli.reports.page import CheckRow, Conclusion, Entry, Figure, Listing, Page
 from rollout_evals.evaluation import (
     Cost,
@@ -120,19 +123,28 @@ def _criterion_row(criterion: CriterionResult) -> CheckRow:
 def _entry(scenario: ScenarioResult) -> Entry:
     trials = scenario.trials
     unaided = sum(trial.first_pass_state == "Passed" for trial in trials)
-    unpassed = (trial for trial in trials if trial.state != "Passed")
-    causes = list(dict.fromkeys(line for trial in unpassed for line in trial.last.explain()))
-    lines = [
-        line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
-        for line in causes[:_MOST_CAUSES]
-    ]
+    unpassed = [trial.last for trial in trials if trial.state != "Passed"]
+    causes = list(dict.fromkeys(line for run in unpassed for line in run.explain()))
+    lines = causes[:_MOST_CAUSES]
     if len(causes) > _MOST_CAUSES:
         lines.append(f"and {len(causes) - _MOST_CAUSES:,} more")
+    if failed := next((run.record for run in unpassed if run.state == "Failed"), None):
+        lines += _answer(failed)
+    lines = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines]
     numbers = f"{scenario.passed}/{len(trials)}", f"{unaided}/{len(trials)}"
     state = scenario.state
     return Entry(scenario.name, _STATES[state], state.lower(), numbers, tuple(lines))
 
 
+def _answer(record: ResultRecord) -> Iterator[str]:
+    if record.tools:
+        yield f"It called: {', '.join(record.tools)}"
+    if record.output is not None and record.outcome != "errored":
+        output = plain_record(record).get("output", "something that is not JSON")
+        yield f"It answered: {json.dumps(output, ensure_ascii=False)}"
+
+
 def _advice(advisory: Mapping[str, str]) -> Iterator[str]:
-    for name, why in advisory.items():
-        yield f"{name} decides here, but would be advisory in a rollout: {why.removesuffix('.')}."
+    for cause in dict.fromkeys(advisory.values()):
+        names = format_list([name for name, why in advisory.items() if why == cause])
+        yield f"In a rollout, {names} would be advisory and stop nothing ({cause})."

@@ -98,7 +98,9 @@ class NatsAgent:
                     record = await self._result(task_id, replies)
         except TimeoutError:
             await self._rule_out_outage(timeout)
-            record = ResultRecord(task_id=task_id, outcome="errored", duration_ms=timeout * 1000)
+            record = ResultRecord(
+                task_id=task_id, outcome="errored", output=f"no result came in {timeout:g}s"
+            )
         except MalformedRecordError as error:
             raise AgentUnavailableError(f"The result record is not valid: {error}") from None
         if record.duration_ms is None:
