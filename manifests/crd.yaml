@@ -95,6 +95,11 @@ spec:
                         disabled: false
                         guard: 2.0
                         tolerance: 1.25
+                      ruleViolations:
+                        advisory: false
+                        disabled: false
+                        guard: 2.0
+                        tolerance: 1.1
                       taskDuration:
                         advisory: false
                         disabled: false
@@ -150,6 +155,11 @@ spec:
                           disabled: false
                           guard: 2.0
                           tolerance: 1.25
+                        ruleViolations:
+                          advisory: false
+                          disabled: false
+                          guard: 2.0
+                          tolerance: 1.1
                         taskDuration:
                           advisory: false
                           disabled: false
@@ -210,6 +220,11 @@ spec:
                             disabled: false
                             guard: 2.0
                             tolerance: 1.25
+                          ruleViolations:
+                            advisory: false
+                            disabled: false
+                            guard: 2.0
+                            tolerance: 1.1
                           taskDuration:
                             advisory: false
                             disabled: false
@@ -407,6 +422,42 @@ spec:
                             - fieldPath: .guard
                               message: must be greater than tolerance (if you left one out, its default applies)
                               rule: self.guard > self.tolerance
+                          ruleViolations:
+                            default:
+                              advisory: false
+                              disabled: false
+                              guard: 2.0
+                              tolerance: 1.1
+                            description: 'With `checks`: the share of tasks that break a rule, as a multiple of stable''s: at most this.
+
+
+                              Where stable never breaks a rule, a rate of `guard` less 1, in percent, must be ruled out.'
+                            properties:
+                              advisory:
+                                default: false
+                                description: Judge it and show the result, but let it neither roll back nor hold up a promotion.
+                                type: boolean
+                              disabled:
+                                default: false
+                                description: Do not judge it.
+                                type: boolean
+                              guard:
+                                default: 2.0
+                                description: The harm that must be ruled out before promotion.
+                                maximum: 100
+                                minimum: 1
+                                type: number
+                              tolerance:
+                                default: 1.1
+                                description: The harm that is accepted. A canary shown past it is rolled back.
+                                maximum: 100
+                                minimum: 1
+                                type: number
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .guard
+                              message: must be greater than tolerance (if you left one out, its default applies)
+                              rule: self.guard > self.tolerance
                           taskDuration:
                             default:
                               advisory: false
@@ -476,8 +527,8 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - fieldPath: .custom
-                          message: 'cannot take the name of one of the six metrics: set its limits beside `custom`'
-                          rule: '!(''completionRate'' in self.custom) && !(''errorRate'' in self.custom) && !(''escalationRate'' in self.custom) && !(''taskDuration'' in self.custom) && !(''tokenUsage'' in self.custom) && !(''contextUtilization'' in self.custom)'
+                          message: 'cannot take the name of one of the six metrics or ruleViolations: set its limits beside `custom`'
+                          rule: '!(''completionRate'' in self.custom) && !(''errorRate'' in self.custom) && !(''escalationRate'' in self.custom) && !(''taskDuration'' in self.custom) && !(''tokenUsage'' in self.custom) && !(''contextUtilization'' in self.custom) && !(''ruleViolations'' in self.custom)'
                         - message: at least one metric must be neither advisory nor disabled, or nothing can pass
                           rule: '!(self.completionRate.advisory || self.completionRate.disabled) || !(self.errorRate.advisory || self.errorRate.disabled) || !(self.escalationRate.advisory || self.escalationRate.disabled) || !(self.taskDuration.advisory || self.taskDuration.disabled) || !(self.tokenUsage.advisory || self.tokenUsage.disabled) || !(self.contextUtilization.advisory || self.contextUtilization.disabled) || !self.custom.all(m, self.custom[m].advisory || self.custom[m].disabled)'
                       prometheus:
@@ -2442,6 +2493,13 @@ spec:
                     x-kubernetes-validations:
                     - message: 'must be a DNS label: at most 63 lower-case letters, digits and inner hyphens, no dots'
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  subject:
+                    description: What the agent is told that the scenarios were published to. Nothing is published there.
+                    maxLength: 255
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a NATS subject without spaces or wildcards, such as tasks.support.new
+                      rule: self.matches(r'^([^\x00-\x20\x7f.*>]+\.)*[^\x00-\x20\x7f.*>]+$')
                   suite:
                     default: suite.yaml
                     description: The suite's key in it.
@@ -2454,7 +2512,7 @@ spec:
                 - configMap
                 type: object
               isolation:
-                description: Shadow and control pods get nothing real that is not replaced or kept here, by name.
+                description: Isolated pods get nothing real that is not replaced or kept here, by name.
                 properties:
                   keep:
                     default:
@@ -4205,6 +4263,20 @@ spec:
                               track: track
                             description: The document's field for each part of a result record.
                             properties:
+                              calls:
+                                description: 'The tool calls, each with `name` and `arguments`, for rules. Default: `agentrolloutCalls`.'
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
+                              context:
+                                description: 'The retrieved passages, for rules. Default: `agentrolloutContext`.'
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
                               contextUtilization:
                                 default: context_utilization
                                 description: The share of the context window that was used.
@@ -4216,6 +4288,13 @@ spec:
                               durationMs:
                                 default: duration_ms
                                 description: The time that the task took.
+                                maxLength: 128
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a field's name, with dots for nested fields
+                                  rule: self.matches(r'^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$')
+                              input:
+                                description: 'The task''s payload, for rules. Default: `agentrolloutInput`.'
                                 maxLength: 128
                                 type: string
                                 x-kubernetes-validations:
@@ -8172,6 +8251,9 @@ spec:
             - fieldPath: .isolation
               message: 'is required with shadow (`isolation: {}` keeps nothing of production''s)'
               rule: '!has(self.shadow) || has(self.isolation)'
+            - fieldPath: .isolation
+              message: 'is required with checks (`isolation: {}` keeps nothing of production''s)'
+              rule: '!has(self.checks) || has(self.isolation)'
           status:
             properties:
               analysis:
@@ -8235,7 +8317,7 @@ spec:
                                 each custom metric.'
                               type: number
                             metric:
-                              description: One of the six, or one of `custom`.
+                              description: One of the six, one of `custom`, or `ruleViolations`.
                               type: string
                             ratio:
                               description: Canary over stable, compared stage by stage.
@@ -8305,6 +8387,24 @@ spec:
                     items:
                       type: string
                     type: array
+                  check:
+                    description: An attempt's check stage. Its records and the judge's verdicts are kept in NATS.
+                    properties:
+                      foreignPullAt:
+                        description: When something other than a router or its pod last pulled production's tasks.
+                        format: date-time
+                        type: string
+                      launched:
+                        description: Its pod has been asked for.
+                        type: boolean
+                      listeningSince:
+                        description: 'Before the launch: since when the user''s consumer has been watched for other pullers.'
+                        format: date-time
+                        type: string
+                      passed:
+                        description: The attempt has gone on to its next stage.
+                        type: boolean
+                    type: object
                   evidence:
                     description: What has been measured in this attempt.
                     properties:
@@ -8464,6 +8564,29 @@ spec:
                               canary:
                                 description: The tasks that the canary finished.
                                 properties:
+                                  rules:
+                                    description: Only where a suite's rules apply.
+                                    properties:
+                                      broken:
+                                        additionalProperties:
+                                          type: integer
+                                        description: Tasks, by the rule that they broke.
+                                        type: object
+                                      completed:
+                                        description: Those of completed tasks.
+                                        type: integer
+                                      lacking:
+                                        additionalProperties:
+                                          type: integer
+                                        description: Completed tasks, by the field that they lack and a rule reads.
+                                        type: object
+                                      records:
+                                        description: The result records that were read.
+                                        type: integer
+                                      undecided:
+                                        description: Of these, the ones that lack a field which a rule needed.
+                                        type: integer
+                                    type: object
                                   sums:
                                     additionalProperties:
                                       description: One metric's observations. For a rate, `count` is the tasks and `total` the events.
@@ -8492,6 +8615,29 @@ spec:
                               stable:
                                 description: The tasks that stable finished. Durations are in seconds.
                                 properties:
+                                  rules:
+                                    description: Only where a suite's rules apply.
+                                    properties:
+                                      broken:
+                                        additionalProperties:
+                                          type: integer
+                                        description: Tasks, by the rule that they broke.
+                                        type: object
+                                      completed:
+                                        description: Those of completed tasks.
+                                        type: integer
+                                      lacking:
+                                        additionalProperties:
+                                          type: integer
+                                        description: Completed tasks, by the field that they lack and a rule reads.
+                                        type: object
+                                      records:
+                                        description: The result records that were read.
+                                        type: integer
+                                      undecided:
+                                        description: Of these, the ones that lack a field which a rule needed.
+                                        type: integer
+                                    type: object
                                   sums:
                                     additionalProperties:
                                       description: One metric's observations. For a rate, `count` is the tasks and `total` the events.
@@ -8579,6 +8725,29 @@ spec:
                             canary:
                               description: The tasks that the canary finished.
                               properties:
+                                rules:
+                                  description: Only where a suite's rules apply.
+                                  properties:
+                                    broken:
+                                      additionalProperties:
+                                        type: integer
+                                      description: Tasks, by the rule that they broke.
+                                      type: object
+                                    completed:
+                                      description: Those of completed tasks.
+                                      type: integer
+                                    lacking:
+                                      additionalProperties:
+                                        type: integer
+                                      description: Completed tasks, by the field that they lack and a rule reads.
+                                      type: object
+                                    records:
+                                      description: The result records that were read.
+                                      type: integer
+                                    undecided:
+                                      description: Of these, the ones that lack a field which a rule needed.
+                                      type: integer
+                                  type: object
                                 sums:
                                   additionalProperties:
                                     description: One metric's observations. For a rate, `count` is the tasks and `total` the events.
@@ -8607,6 +8776,29 @@ spec:
                             stable:
                               description: The tasks that stable finished. Durations are in seconds.
                               properties:
+                                rules:
+                                  description: Only where a suite's rules apply.
+                                  properties:
+                                    broken:
+                                      additionalProperties:
+                                        type: integer
+                                      description: Tasks, by the rule that they broke.
+                                      type: object
+                                    completed:
+                                      description: Those of completed tasks.
+                                      type: integer
+                                    lacking:
+                                      additionalProperties:
+                                        type: integer
+                                      description: Completed tasks, by the field that they lack and a rule reads.
+                                      type: object
+                                    records:
+                                      description: The result records that were read.
+                                      type: integer
+                                    undecided:
+                                      description: Of these, the ones that lack a field which a rule needed.
+                                      type: integer
+                                  type: object
                                 sums:
                                   additionalProperties:
                                     description: One metric's observations. For a rate, `count` is the tasks and `total` the events.
@@ -8699,6 +8891,9 @@ spec:
                             metric:
                               description: One of the canary's metrics.
                               type: string
+                            rules:
+                              description: 'For `ruleViolations`: a fingerprint of the rules as they were then.'
+                              type: string
                             shape:
                               description: What kind of metric it was then.
                               type: string
@@ -8787,6 +8982,38 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              check:
+                description: The latest attempt's run of the suite. It holds names and scores, and no agent's words.
+                properties:
+                  advisory:
+                    description: Up to ten criteria that decide nothing, each with why it has no current calibration.
+                    items:
+                      type: string
+                    type: array
+                  attempt:
+                    description: The attempt that was checked.
+                    type: integer
+                  failures:
+                    description: Up to ten scenarios that failed, each with its rules, or its criteria and their scores.
+                    items:
+                      type: string
+                    type: array
+                  finished:
+                    description: How many of them have been run.
+                    type: integer
+                  message:
+                    description: The verdict's grounds.
+                    type: string
+                  revision:
+                    description: The revision that was checked.
+                    type: string
+                  trials:
+                    description: The suite's scenarios, times its repeats.
+                    type: integer
+                  verdict:
+                    description: '`Skipped`: a request sent the attempt on before it had passed.'
+                    type: string
+                type: object
               comparison:
                 description: The latest attempt's last shadow comparison. `agentrollout report` prints the whole.
                 properties:
@@ -8871,6 +9098,9 @@ spec:
                             metric:
                               description: One of the canary's metrics.
                               type: string
+                            rules:
+                              description: 'For `ruleViolations`: a fingerprint of the rules as they were then.'
+                              type: string
                             shape:
                               description: What kind of metric it was then.
                               type: string
@@ -8950,7 +9180,9 @@ spec:
                     items:
                       properties:
                         check:
-                          description: 'What was checked: `nats`, `consumer`, `router`, `binding`, `results`, `query` or `store`.'
+                          description: 'What was checked: `nats`, `consumer`, `router`, `binding`, `results`, `query`, `store`,
+
+                            `suite` or `judge`.'
                           type: string
                         message:
                           description: What was found and, if it failed, how to fix it.
@@ -9052,6 +9284,11 @@ spec:
               readyReplicas:
                 description: Stable's pods that are ready.
                 type: integer
+              recordDetails:
+                description: What the suite's rules need result records to hold, as of when it could last be read.
+                items:
+                  type: string
+                type: array
               release:
                 description: The agent is being handed back to a plain Deployment on the user's own consumer.
                 properties:

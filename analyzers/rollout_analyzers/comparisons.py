@@ -62,6 +62,8 @@ class Comparison:
 
     @property
     def may_fail(self) -> bool:
+        if self.estimate.breaches and self.estimate.breaches.unknown_of_stable:
+            return False
         return self.basis is not Basis.UNSETTLED and not self.may_be_a_burst
 
 
@@ -82,7 +84,7 @@ def compare(stages: Sequence[Stage], limits: MetricLimits) -> list[Comparison]:
 def _is_cost(definition: Definition) -> bool:
     """Something that work brings with it, and that a task which errors at once is spared."""
     is_spared = definition.name != Metric.ERROR_RATE and definition.shape != "Share"
-    return is_spared and not definition.limits.is_floor
+    return is_spared and not definition.limits.is_floor and not definition.rulebook
 
 
 def basis_of_costs(completion: Estimate) -> Basis:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rollout_analyzers.omissions import omitted_by_canary
+from rollout_analyzers.violations.breaches import Breaches
 from rollout_api.evidence import Stage, Sums
 from rollout_api.metrics import Definition
 
@@ -39,12 +40,15 @@ class Estimate:
     """How many tasks count as one, as evidence of harm."""
     cautious_clustering: float = 1
     """The same, as evidence of safety."""
+    breaches: Breaches | None = None
+    """Only for `ruleViolations`."""
 
     @classmethod
     def of(cls, definition: Definition, stages: Sequence[Stage]) -> "Estimate":
         metric = definition.name
         pairs = [Pair(stage.canary.of(metric), stage.stable.of(metric)) for stage in stages]
         canary, stable = _total([p.canary for p in pairs]), _total([p.stable for p in pairs])
+        breaches = definition.rulebook and Breaches.of(definition.rulebook.names, stages)
         return cls(
             definition,
             canary=canary,
@@ -52,7 +56,8 @@ class Estimate:
             canary_tasks=sum(stage.canary.tasks for stage in stages),
             stable_tasks=sum(stage.stable.tasks for stage in stages),
             pairs=tuple(pair for pair in pairs if pair.canary.count and pair.stable.count),
-            omitted=omitted_by_canary(definition, stages),
+            omitted=breaches.blind_spot if breaches else omitted_by_canary(definition, stages),
+            breaches=breaches,
             dispersion=max(spread(canary), spread(stable)),
         )
 
@@ -71,6 +76,8 @@ class Estimate:
     @property
     def absence(self) -> Literal["NotReported", "MissingOnCanary"] | None:
         """Why the metric cannot be judged. A track with no tasks yet has left nothing out."""
+        if self.breaches:  # Somebody wrote these rules, so they are never skipped.
+            return "MissingOnCanary" if self.omitted else None
         if not self.canary.count and not self.stable.count:
             return "NotReported" if self.canary_tasks or self.stable_tasks else None
         if self.stable_tasks and not self.stable.count and not self.is_absolute:

@@ -21,6 +21,7 @@ _HARM_WEIGHTS = (0.15, 0.35, 0.25, 0.15, 0.10)
 _SAFETY_WEIGHTS = (0.7, 0.3)
 _FLOOR = 0.02
 _ESCALATION_FLOOR = 0.04
+_RULE_FLOOR = 0.01
 # The context use of a healthy agent, as a share of the tolerance.
 _HEALTHY_CONTEXT = 0.60 / 0.85
 
@@ -63,11 +64,14 @@ def log_rarity(estimate: Estimate, limits: Limits) -> float:
 
     No ratio can be ruled out while neither track has events, so a flawless agent needs this.
     """
-    if not is_rare_event(estimate) or not estimate.has_pairs(*_MIN_FOR_SAFETY):
-        return -math.inf
     # The floors go with a guard of 2x. One that accepts a fifth of that rise gets a fifth.
-    floor = _ESCALATION_FLOOR if estimate.metric == Metric.ESCALATION_RATE else _FLOOR
-    floor *= min(limits.guard - 1, 1)
+    if estimate.breaches:
+        floor = _RULE_FLOOR * (limits.guard - 1)
+    elif is_rare_event(estimate) and estimate.has_pairs(*_MIN_FOR_SAFETY):
+        floor = _ESCALATION_FLOOR if estimate.metric == Metric.ESCALATION_RATE else _FLOOR
+        floor *= min(limits.guard - 1, 1)
+    else:
+        return -math.inf
     evidence = binomial(estimate.canary, floor / 4) - binomial(estimate.canary, floor)
     return evidence / estimate.cautious_clustering
 

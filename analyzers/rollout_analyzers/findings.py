@@ -32,6 +32,12 @@ def any_failed(findings: Sequence[Finding]) -> bool:
     return any(finding.state == "Failed" for finding in enforced(findings))
 
 
+def breaks_new_rule(finding: Finding) -> bool:
+    """One that stable never broke. However few the tasks, that is not promoted."""
+    breaches = finding.comparison.estimate.breaches
+    return bool(breaches and breaches.has_new)
+
+
 def task_counts(findings: Sequence[Finding]) -> tuple[int, int]:
     """The canary's tasks and stable's."""
     estimate = findings[0].comparison.estimate

@@ -110,4 +110,4 @@ def _less(sample: Sample, gone: dict[str, list[Cell]], at: int) -> Sample:
     before = sample.of(Metric.TOKEN_USAGE).count
     share = sums.get(Metric.TOKEN_USAGE, Sums()).count / before if before else 0
     parts = {part: round(n * share) for part, n in (sample.token_parts or {}).items()}
-    return Sample(tasks=tasks, sums=sums, token_parts=parts or None)
+    return Sample(tasks=tasks, sums=sums, token_parts=parts or None, rules=sample.rules)

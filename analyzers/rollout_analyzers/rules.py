@@ -3,15 +3,18 @@
 import functools
 import hashlib
 import json
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from agentrollout.contract import DETAILS, ResultRecord
+from rollout_analyzers.cel.cost import Extent, extent_of, most_work
 from rollout_analyzers.cel.syntax import tree_of
 from rollout_analyzers.cel.values import MAX_DEPTH, TooDeepError, field_of, plain
 from rollout_analyzers.output_schema import OutputSchema, RulesError
+from rollout_analyzers.schema_cost import SchemaCost, depth_of
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -21,7 +24,13 @@ MAX_RULE_LENGTH = 2000
 VARIABLES = (
     "input", "output", "outcome", "tools", "calls", "context", "metrics", "kind", "expected",
 )  # fmt: skip
+BUDGET = 200_000_000
+"""For all the rules on one result, in the units of `cost`."""
 _LONGEST_DETAIL = 300
+_OVER_BUDGET = "it could take too long on a result of this size"
+_SMALL = Extent(size=1000, items=8, text=64)
+_SMALL_DEPTH = 2
+_ALWAYS_OVER_BUDGET = "it could take too long, even on a small result"
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,12 @@ class RuleSet:
         text = json.dumps({rule.name: plain(rule.test) for rule in rules}, sort_keys=True)
         self.fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @functools.cached_property
+    def for_real_tasks(self) -> "RuleSet":
+        """Only a scenario has an `expected`."""
+        kept = [rule for rule in self.rules if "expected" not in self._tests[rule.name].reads]
+        return self if len(kept) == len(self.rules) else RuleSet(kept)
+
     def check(self, record: ResultRecord, expected: Any = None) -> tuple[Finding, ...]:
         """Empty if every rule holds."""
         values, too_deep = {}, set()
@@ -84,13 +99,18 @@ class RuleSet:
                     values[name] = plain(value)
             except TooDeepError:
                 too_deep.add(name)
-        findings = []
+        extents = {name: extent_of(value).rounded_up() for name, value in values.items()}
+        findings, budget = [], BUDGET
         for name, test in self._tests.items():
             if deep := test.reads & too_deep:
                 detail = f"{min(deep)} is nested more than {MAX_DEPTH} deep"
                 findings.append(Finding(name, "Broken", detail))
-            elif finding := test.check(values):
-                findings.append(finding)
+            elif (work := test.most_work(values, extents)) > budget:
+                findings.append(Finding(name, "Broken", _OVER_BUDGET))
+            else:
+                budget -= work
+                if finding := test.check(values):
+                    findings.append(finding)
         return tuple(findings)
 
 
@@ -105,8 +125,17 @@ class _Schema:
         self._name = name
         try:
             self._schema = OutputSchema(schema)
+            self._cost = SchemaCost(schema)
         except RulesError as error:
             raise RuleError(name, str(error)) from None
+
+        if self._cost.visits(_SMALL_DEPTH) * _SMALL.size > BUDGET:
+            raise RuleError(name, _ALWAYS_OVER_BUDGET)
+
+    def most_work(self, values: dict[str, Any], extents: dict[str, Extent]) -> int:
+        if "output" not in values:
+            return 0
+        return self._cost.visits(depth_of(values["output"])) * extents["output"].size
 
     def check(self, values: dict[str, Any]) -> Finding | None:
         if "output" not in values:
@@ -131,6 +160,16 @@ class _Expression:
             raise RuleError(name, f"it must be true or false, but gives {gives}")
         self._tree = tree_of(self._program.serialize())
         self.reads = self._tree.reads() & frozenset(VARIABLES)
+        self._most_work = functools.lru_cache(256)(self._bound)
+        if self.most_work({}, dict.fromkeys(self.reads, _SMALL)) > BUDGET:
+            raise RuleError(name, _ALWAYS_OVER_BUDGET)
+
+    def most_work(self, values: dict[str, Any], extents: dict[str, Extent]) -> int:
+        return self._most_work(tuple(map(extents.get, self.reads)))
+
+    def _bound(self, extents: tuple[Extent | None, ...]) -> int:
+        given = zip(self.reads, extents, strict=True)
+        return most_work(self._tree, {name: extent for name, extent in given if extent})
 
     def check(self, values: dict[str, Any]) -> Finding | None:
         try:
@@ -163,7 +202,27 @@ def _environment() -> "cel.Env":
         "calls": cel.Type.List(fields),
         "metrics": fields,
     }
-    return cel.NewEnv(variables=types, extensions=[ext_strings.ExtStrings()])
+    return cel.NewEnv(variables=types, extensions=[ext_strings.ExtStrings(), _mixed_arithmetic()])
+
+
+@functools.cache
+def _mixed_arithmetic() -> "cel.CelExtension":
+    """JSON does not tell 10 from 10.0, so `output.amount * 0.5` must work on both."""
+    from cel_expr_python import cel
+
+    whole, real = cel.Type.INT, cel.Type.DOUBLE
+    functions = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+    declarations = [
+        cel.FunctionDecl(
+            f"_{sign}_",
+            [
+                cel.Overload(f"{function.__name__}_mixed_{at}", real, types, impl=function)
+                for at, types in enumerate([(whole, real), (real, whole)])
+            ],
+        )
+        for sign, function in functions.items()
+    ]
+    return cel.CelExtension("mixed_arithmetic", declarations)
 
 
 def _without_status(message: str) -> str:

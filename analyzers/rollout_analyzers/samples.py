@@ -38,7 +38,9 @@ Totals = tuple[float, float, float]
 """The count, total and squares of a Sums, which is too slow to make for thousands of cells."""
 
 
-def measures_of(result: Measured, custom: Sequence[Definition]) -> Measures:
+def measures_of(
+    result: Measured, custom: Sequence[Definition], violates: bool | None = None
+) -> Measures:
     """Read once, however many samples the result is added to."""
     milliseconds = result.duration_ms
     return (
@@ -48,7 +50,7 @@ def measures_of(result: Measured, custom: Sequence[Definition]) -> Measures:
         result.input_tokens is not None,
         result.output_tokens is not None,
         result.context_used,
-        [_value(result, own) for own in custom] if custom else (),
+        [violates if own.rulebook else _value(result, own) for own in custom] if custom else (),
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from rollout_analyzers.clustering import with_clustering
 from rollout_analyzers.comparisons import Comparison, compare
@@ -18,15 +19,27 @@ from rollout_analyzers.evalues import (
     log_safety,
     log_weighted_mean,
 )
-from rollout_analyzers.findings import Finding, all_passed, any_failed, enforced, task_counts
+from rollout_analyzers.findings import (
+    Finding,
+    all_passed,
+    any_failed,
+    breaks_new_rule,
+    enforced,
+    task_counts,
+)
 from rollout_analyzers.kinds import like_with_like
 from rollout_analyzers.outages import without_outages
 from rollout_analyzers.persistence import is_brief, is_gross
 from rollout_analyzers.verdicts import build_verdict
+from rollout_analyzers.violations.weighing import (
+    log_harm_of_rule,
+    log_still_spotless,
+    with_each_rule,
+)
 from rollout_api.evidence import DEFAULT_BURST, Stage
 from rollout_api.metrics import Metric, MetricLimits
 from rollout_api.shadow_verdict import ClearedGuard
-from rollout_api.verdict import Verdict
+from rollout_api.verdict import CheckState, Verdict
 
 HARM_SUSPECTED = math.log(5)
 HARM_HINTED = math.log(3)
@@ -60,7 +73,7 @@ def judge(
         findings,
         roll_back=any_failed(findings),
         may_raise_weight=harm < HARM_HINTED,
-        harm_suspected=harm >= HARM_SUSPECTED,
+        harm_suspected=harm >= HARM_SUSPECTED or any(map(breaks_new_rule, enforced(findings))),
         tasks_to_go=None if _is_decided(findings) else tasks_to_go,
         left_out=sum(stage.canary.tasks for stage in stages) - task_counts(findings)[0],
     )
@@ -106,17 +119,46 @@ def _examine(
     concurrent: bool,
     shown: float,
 ) -> Finding:
+    if comparison.estimate.breaches:
+        return _examine_rules(comparison, stages, served, shown)
     if state := comparison.unjudged_state:
         return Finding(comparison, state)
-    estimate, limits, scale = comparison.estimate, comparison.limits, comparison.scale
+    estimate, scale = comparison.estimate, comparison.scale
     drift = DRIFT if comparison.metric == Metric.TASK_DURATION and not concurrent else 1
     by_kind = like_with_like(estimate, stages)
     harm = _harm(estimate, by_kind, scale * drift)
+    return _weigh(comparison, harm, served, shown, by_kind)
+
+
+def _examine_rules(
+    comparison: Comparison, stages: Sequence[Stage], served: timedelta, shown: float
+) -> Finding:
+    estimate, breaches = comparison.estimate, comparison.estimate.breaches
+    assert breaches
+    whole = log_harm(estimate, comparison.limits)
+    harm = with_each_rule(whole, breaches, partial(log_harm_of_rule, estimate, stages))
+    finding = _weigh(comparison, harm, served, shown)
+    if finding.state == "Failed":  # Harm on the tasks that can be decided stands.
+        return finding
+    safety = min(finding.log_safety or 0, log_still_spotless(estimate, breaches))
+    passed = finding.state == "Passed" and safety >= SHOWN and harm < HARM_SUSPECTED
+    state = comparison.unjudged_state or ("Passed" if passed else "Open")
+    return Finding(comparison, state, harm, safety)
+
+
+def _weigh(
+    comparison: Comparison,
+    harm: float,
+    served: timedelta,
+    shown: float,
+    by_kind: Estimate | None = None,
+) -> Finding:
+    estimate, limits = comparison.estimate, comparison.limits
     # The floor stands in for a ratio that cannot be measured. It excuses none that can.
     rarity = log_rarity(estimate, limits) if harm < HARM_SUSPECTED else -math.inf
-    safety = max(log_safety(estimate, limits, scale), rarity)
+    safety = max(log_safety(estimate, limits, comparison.scale), rarity)
     if harm >= shown:
-        state = "Failed" if comparison.may_fail else "Open"
+        state: CheckState = "Failed" if comparison.may_fail else "Open"
         ratio = by_kind.ratio if by_kind else None
         return Finding(comparison, state, harm, safety, ratio_by_kind=ratio)
     waived = rarity >= SHOWN or (served >= WAIVER_AFTER and is_rare_event(estimate))
@@ -146,12 +188,15 @@ def _carry_over(finding: Finding, cleared: Sequence[ClearedGuard]) -> Finding:
     else:
         # Too few tasks for a test, which is no reason to overlook what they show.
         hinted = not estimate.is_within(comparison.limits.guard * comparison.scale)
-    return finding if hinted else replace(finding, state="Passed", carried_over=True)
+    if hinted or breaks_new_rule(finding):
+        return finding
+    return replace(finding, state="Passed", carried_over=True)
 
 
 def _covers(cleared: ClearedGuard, comparison: Comparison) -> bool:
     """Whether it is this metric's guard, and the guard has not been tightened since."""
-    if cleared.metric != comparison.metric:
+    rulebook = comparison.estimate.definition.rulebook
+    if (cleared.metric, cleared.rules) != (comparison.metric, rulebook and rulebook.fingerprint):
         return False
     guard, shape = comparison.limits.guard, comparison.estimate.definition.shape
     # A metric of the user's own may since have been given another type, or the other direction.

@@ -7,9 +7,10 @@ from hashlib import blake2b
 from typing import Literal, Protocol
 
 from rollout_analyzers.samples import Measured, SampleBuilder, Totals, measures_of
+from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspection, RuleCountsBuilder
 from rollout_api.breakdown import Breakdown, Cells
 from rollout_api.evidence import Sample, Stage
-from rollout_api.metrics import Definition, Metric
+from rollout_api.metrics import RULE_VIOLATIONS, Definition, Metric
 
 KEY_CELLS = 32
 # In `by_key`, beside the metrics: the tasks that the routers gave each track. No metric's name.
@@ -59,16 +60,24 @@ class StageBuilder:
             own.name for own in custom if own.shape == "Mean"
         }
         self._whole = tracks()
+        has_rules = any(own.rulebook for own in custom)
+        self._rules = {track: RuleCountsBuilder() for track in self._whole if has_rules}
         self._by_time: dict[int, _Tracks] = defaultdict(tracks)
         self._by_key: dict[int, _Tracks] = defaultdict(tracks)
         self._by_kind: dict[int, _Tracks] = defaultdict(tracks)
 
     def add(
-        self, track: Literal["stable", "canary"], result: Labelled, second: int | None = None
+        self,
+        track: Literal["stable", "canary"],
+        result: Labelled,
+        second: int | None = None,
+        inspection: Inspection = UNINSPECTED,
     ) -> None:
         """`second` is when it was reported, counted from any moment that stays the same."""
-        measures = measures_of(result, self._custom)
+        measures = measures_of(result, self._custom, inspection.violates)
         self._whole[track].add_measures(measures)
+        if self._rules:
+            self._rules[track].add(inspection)
         if second is not None:
             self._by_time[second][track].add_measures(measures)
         if result.key is not None:
@@ -78,12 +87,35 @@ class StageBuilder:
 
     def build(self) -> Stage:
         return Stage(
-            stable=self._whole["stable"].build(),
-            canary=self._whole["canary"].build(),
+            stable=self._sample("stable"),
+            canary=self._sample("canary"),
             by_time=_breakdown(_totals(self._by_time)),
             by_key=_breakdown(_totals(self._by_key)),
             by_kind=_breakdown(_totals(self._by_kind), only=self._means),
         )
+
+    def _sample(self, track: str) -> Sample:
+        sample, rules = self._whole[track].build(), self._rules.get(track)
+        return sample.model_copy(update={"rules": rules.build()}) if rules else sample
+
+
+def only_violations(stage: Stage) -> Stage:
+    """For a stage whose tasks and other metrics come from another source."""
+
+    def of_rules(sample: Sample) -> Sample:
+        sums = {name: its for name, its in sample.sums.items() if name == RULE_VIOLATIONS}
+        return Sample(sums=sums, rules=sample.rules)
+
+    def row(part: Breakdown | None) -> Breakdown | None:
+        cells = part.cells.get(RULE_VIOLATIONS) if part else None
+        return Breakdown.model_construct(cells={RULE_VIOLATIONS: cells}) if cells else None
+
+    return Stage(
+        stable=of_rules(stage.stable),
+        canary=of_rules(stage.canary),
+        by_time=row(stage.by_time),
+        by_key=row(stage.by_key),
+    )
 
 
 _Cell = tuple[int, dict[str, Totals], dict[str, Totals]]

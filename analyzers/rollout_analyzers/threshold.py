@@ -6,18 +6,18 @@ from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.findings import Finding, enforced
 from rollout_analyzers.verdicts import build_verdict
 from rollout_api.evidence import Stage
-from rollout_api.metrics import Metric, MetricLimits
+from rollout_api.metrics import RULE_VIOLATIONS, Metric, MetricLimits
 from rollout_api.verdict import Verdict
 
 
 def judge(stages: Sequence[Stage], limits: MetricLimits) -> Verdict:
-    """A failed errorRate or any two failures roll back. One other failure leaves it open."""
+    """errorRate, ruleViolations or any two failures roll back. One other leaves it open."""
     findings = [_examine(comparison) for comparison in compare(stages, limits)]
     failed = [f.comparison.metric for f in enforced(findings) if f.state == "Failed"]
     harm = any(_is_past_tolerance(finding.comparison) for finding in enforced(findings))
     return build_verdict(
         findings,
-        roll_back=Metric.ERROR_RATE in failed or len(failed) >= 2,
+        roll_back=Metric.ERROR_RATE in failed or RULE_VIOLATIONS in failed or len(failed) >= 2,
         may_raise_weight=not harm,
         harm_suspected=harm,
     )
@@ -39,7 +39,9 @@ def _mostly_errors(comparison: Comparison) -> bool:
 
 
 def _is_past_tolerance(comparison: Comparison) -> bool:
-    return _is_measured(comparison) and not comparison.is_within_tolerance
+    breaches = comparison.estimate.breaches
+    is_past = not comparison.is_within_tolerance or bool(breaches and breaches.has_new)
+    return _is_measured(comparison) and is_past
 
 
 def _is_measured(comparison: Comparison) -> bool:

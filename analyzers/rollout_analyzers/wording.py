@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rollout_analyzers.comparisons import Basis, Comparison
 from rollout_analyzers.estimates import mean
-from rollout_analyzers.findings import Finding, all_passed, enforced, task_counts
+from rollout_analyzers.findings import Finding, all_passed, breaks_new_rule, enforced, task_counts
 from rollout_api.metrics import SHAPES, Metric, Shape
 from rollout_api.verdict import CheckState
 
@@ -14,6 +14,8 @@ _CLUSTERING_TOLD = 5
 def describe_check(finding: Finding) -> str:
     comparison = finding.comparison
     metric, estimate = comparison.metric, comparison.estimate
+    if estimate.breaches and finding.state == "MissingOnCanary":
+        return f"{metric} is unknown: {estimate.omitted}"
     if finding.state == "MissingOnCanary":
         return f"{estimate.omitted or metric} is reported by stable but not by the canary"
     if estimate.absence:
@@ -23,7 +25,11 @@ def describe_check(finding: Finding) -> str:
     if finding.carried_over:
         ruled_out = f"the shadow ruled out {_limit(comparison, comparison.limits.guard)}"
         return f"{_measurement(comparison) if estimate.has_data else metric}: {ruled_out}"
-    if not estimate.has_data:
+    if finding.state == "Open" and estimate.breaches and estimate.breaches.has_new:
+        fields = estimate.breaches.unknown_of_stable
+        doubt = f"but stable reports no {fields}" if fields else "which stable never broke"
+        return f"{_measurement(comparison)}, {doubt}"
+    if not estimate.has_data and finding.state != "Passed":
         return f"{metric} has nothing to compare yet"
     if finding.state == "Failed" and finding.ratio_by_kind:
         return f"{_measurement(comparison)}, {finding.ratio_by_kind:.2f}x on tasks of one kind"
@@ -69,8 +75,10 @@ def _describe(findings: Sequence[Finding], tasks_to_go: int | None, left_out: in
         return "no canary tasks yet"
     if not stable_tasks:
         return f"no stable tasks to compare with yet, {tasks}"
+    parts = [describe_check(f) for f in findings if _is_rule_in_doubt(f)]
+    findings = [finding for finding in findings if not _is_rule_in_doubt(finding)] or findings
     lacking = (f.comparison.estimate for f in findings if f.state == "MissingOnCanary")
-    if missing := format_list([estimate.omitted or estimate.metric for estimate in lacking]):
+    if missing := format_list([e.omitted or e.metric for e in lacking if not e.breaches]):
         parts.append(f"{missing} reported by stable but not by the canary")
     if still_open := _names(findings, "Open"):
         parts.append(f"{still_open} still open")
@@ -79,6 +87,11 @@ def _describe(findings: Sequence[Finding], tasks_to_go: int | None, left_out: in
         tasks += f" (up to {clustering:,.0f} count as one: they come in bursts or share keys)"
     to_go = f", about {tasks_to_go:,} more to go" if tasks_to_go else ""
     return f"{'; '.join(parts) or 'no metric is reported by both tracks'}, {tasks}{to_go}"
+
+
+def _is_rule_in_doubt(finding: Finding) -> bool:
+    is_unknown = finding.state == "MissingOnCanary" and finding.comparison.estimate.breaches
+    return bool(is_unknown) or breaks_new_rule(finding)
 
 
 def _names(findings: Sequence[Finding], state: CheckState) -> str:
@@ -105,7 +118,10 @@ def _measurement(comparison: Comparison) -> str:
     if comparison.scale > 1:
         limit += f", which is {format_multiple(comparison.limits.tolerance)}x per completed task"
     stable = format_value(metric, mean(estimate.stable) or 0, shape)
-    return f"{metric} {canary} against {stable} on stable (limit {limit})"
+    rules = (
+        estimate.breaches.describe(estimate.canary, estimate.stable) if estimate.breaches else ""
+    )
+    return f"{metric} {canary} against {stable} on stable (limit {limit}){rules}"
 
 
 def format_value(metric: str, value: float, shape: Shape | None = None) -> str:

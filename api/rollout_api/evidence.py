@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import TypeVar
 
 from pydantic import Field
 
@@ -10,6 +11,8 @@ from rollout_api.breakdown import Breakdown
 from rollout_api.model import Stored
 
 DEFAULT_BURST = timedelta(minutes=1)
+
+_Part = TypeVar("_Part", Breakdown, "RuleCounts")
 
 
 class Sums(Stored):
@@ -30,6 +33,30 @@ class Sums(Stored):
         )
 
 
+class RuleCounts(Stored):
+    """What lies behind one track's `ruleViolations`."""
+
+    records: int = 0
+    """The result records that were read."""
+    completed: int = 0
+    """Those of completed tasks."""
+    undecided: int = 0
+    """Of these, the ones that lack a field which a rule needed."""
+    broken: dict[str, int] = Field(default_factory=dict)
+    """Tasks, by the rule that they broke."""
+    lacking: dict[str, int] = Field(default_factory=dict)
+    """Completed tasks, by the field that they lack and a rule reads."""
+
+    def __add__(self, other: "RuleCounts") -> "RuleCounts":
+        return RuleCounts(
+            records=self.records + other.records,
+            completed=self.completed + other.completed,
+            undecided=self.undecided + other.undecided,
+            broken=Counter(self.broken) + Counter(other.broken),
+            lacking=Counter(self.lacking) + Counter(other.lacking),
+        )
+
+
 class Sample(Stored):
     """The tasks that one track finished in some period. Durations are in seconds."""
 
@@ -39,6 +66,8 @@ class Sample(Stored):
     """A metric that the track does not report is absent, or has a count of zero."""
     token_parts: dict[str, int] | None = None
     """How many tasks reported `input` tokens, and how many `output` tokens."""
+    rules: RuleCounts | None = None
+    """Only where a suite's rules apply."""
 
     def of(self, metric: str) -> Sums:
         return self.sums.get(metric) or Sums()
@@ -46,7 +75,12 @@ class Sample(Stored):
     def __add__(self, other: "Sample") -> "Sample":
         sums = {m: self.of(m) + other.of(m) for m in self.sums | other.sums}
         parts = Counter(self.token_parts) + Counter(other.token_parts)
-        return Sample(tasks=self.tasks + other.tasks, sums=sums, token_parts=dict(parts) or None)
+        return Sample(
+            tasks=self.tasks + other.tasks,
+            sums=sums,
+            token_parts=dict(parts) or None,
+            rules=_sum(self.rules, other.rules),
+        )
 
 
 class Stage(Stored):
@@ -81,5 +115,5 @@ def pooled(stages: Iterable[Stage]) -> Stage:
     return Stage(stable=stable, canary=canary)
 
 
-def _sum(first: Breakdown | None, second: Breakdown | None) -> Breakdown | None:
+def _sum(first: _Part | None, second: _Part | None) -> _Part | None:
     return first + second if first and second else first or second

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PrivateAttr
 
 from agentrollout.contract import MAX_METRIC_NAME_LENGTH, METRIC_NAME
 from rollout_api.model import Model, matching, rule, rules
@@ -33,6 +33,8 @@ SHAPES: dict[str, Shape] = {
     Metric.TOKEN_USAGE: "Mean",
     Metric.CONTEXT_UTILIZATION: "Share",
 }
+
+RULE_VIOLATIONS = "ruleViolations"
 
 MAX_CUSTOM_METRICS = 8
 MetricName = Annotated[
@@ -122,6 +124,16 @@ class ContextLimits(UpperLimits):
     guard: Annotated[_ProperFraction, _GUARD] = 0.95
 
 
+class RuleLimits(UpperLimits):
+    """With `checks`: the share of tasks that break a rule, as a multiple of stable's: at most this.
+
+    Where stable never breaks a rule, a rate of `guard` less 1, in percent, must be ruled out.
+    """
+
+    tolerance: Annotated[_Multiple, _TOLERANCE] = 1.10
+    guard: Annotated[_Multiple, _GUARD] = 2.0
+
+
 class CustomMetric(Limits):
     """A rate or mean of your own, as a multiple of stable's. Limits below 1 make less worse."""
 
@@ -149,12 +161,22 @@ class CustomMetric(Limits):
 
 
 @dataclass(frozen=True)
+class Rulebook:
+    """The rules that real tasks are held to. Empty while they cannot be read."""
+
+    names: tuple[str, ...] = ()
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
 class Definition:
     """A metric as the analyzers need it."""
 
     name: str
     shape: Shape
     limits: Limits
+    rulebook: Rulebook | None = None
+    """Only for `ruleViolations`, whose values come from these rules and never from the agent."""
 
 
 class MetricLimits(Model):
@@ -163,8 +185,9 @@ class MetricLimits(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(
-                " && ".join(f"!('{metric}' in self.custom)" for metric in Metric),
-                "cannot take the name of one of the six metrics: set its limits beside `custom`",
+                " && ".join(f"!('{name}' in self.custom)" for name in (*Metric, RULE_VIOLATIONS)),
+                "cannot take the name of one of the six metrics or ruleViolations: set its limits "
+                "beside `custom`",
                 ".custom",
             ),
             rule(
@@ -181,8 +204,24 @@ class MetricLimits(Model):
     task_duration: DurationLimits = DurationLimits()
     token_usage: TokenLimits = TokenLimits()
     context_utilization: ContextLimits = ContextLimits()
+    rule_violations: RuleLimits = RuleLimits()
     custom: Annotated[dict[MetricName, CustomMetric], Field(max_length=MAX_CUSTOM_METRICS)] = {}
     """Your own, by their names in a result record's `metrics`."""
+
+    _rulebook: Rulebook | None = PrivateAttr(None)
+
+    def with_rules(self, rulebook: Rulebook | None) -> "MetricLimits":
+        """The spec alone does not say whether there are rules, so only this copy judges them."""
+        if rulebook is None:
+            return self
+        limits = self.model_copy()
+        limits._rulebook = rulebook
+        return limits
+
+    def rule_definition(self) -> Definition | None:
+        if self._rulebook is None or self.rule_violations.disabled:
+            return None
+        return Definition(RULE_VIOLATIONS, "Rate", self.rule_violations, self._rulebook)
 
     def of(self, metric: Metric) -> Limits:
         limits: Limits = getattr(self, metric.name.lower())
@@ -192,11 +231,10 @@ class MetricLimits(Model):
         return Definition(metric, SHAPES[metric], self.of(metric))
 
     def custom_definitions(self) -> list[Definition]:
-        """Those that are not disabled, by name."""
+        """Those that are not disabled, by name, and then `ruleViolations` if there are rules."""
         own = sorted(self.custom.items())
-        return [
-            Definition(name, limits.type, limits) for name, limits in own if not limits.disabled
-        ]
+        named = [Definition(name, its.type, its) for name, its in own if not its.disabled]
+        return [*named, of_rules] if (of_rules := self.rule_definition()) else named
 
     def definitions(self) -> list[Definition]:
         """Every metric that is judged: the six, then the user's own."""

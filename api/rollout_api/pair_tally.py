@@ -5,7 +5,7 @@ The baseline of a pair is the control's result where there is one, and otherwise
 
 from pydantic import Field
 
-from rollout_api.evidence import Stage, Sums
+from rollout_api.evidence import RuleCounts, Stage, Sums
 from rollout_api.metrics import Shape
 from rollout_api.model import Stored
 
@@ -59,6 +59,14 @@ class CustomSums(Stored):
     shape: Shape
     baseline: Sums = Sums()
     shadow: Sums = Sums()
+
+
+class RuleTally(Stored):
+    """Broken rules count only on pairs where both sides' results decide them."""
+
+    fingerprint: str = ""
+    baseline: RuleCounts = RuleCounts()
+    shadow: RuleCounts = RuleCounts()
 
 
 class Strata(Stored):
@@ -117,6 +125,7 @@ class PairTally(Stored):
     arms: Stage = Stage()
     """The control as `stable` and the shadow as `canary`, for the guards that carry over."""
     custom: dict[str, CustomSums] = Field(default_factory=dict)
+    rules: RuleTally | None = None
     strata: Strata = Strata()
     kinds: tuple[FollowedKind, ...] = ()
     kinds_overflowed: bool = False

@@ -25,6 +25,8 @@ class ClearedGuard(Stored):
     """The guard that was ruled out."""
     shape: Shape | None = None
     """What kind of metric it was then."""
+    rules: str | None = None
+    """For `ruleViolations`: a fingerprint of the rules as they were then."""
 
 
 class ShadowVerdict(Stored):

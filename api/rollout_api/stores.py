@@ -58,6 +58,12 @@ class DocumentFields(Model):
     """What stands for the task's sticky key. Default: `agentrolloutKey`."""
     metrics: FieldPath | None = None
     """A map of the `custom` metrics. Default: `agentrolloutMetrics`."""
+    input: FieldPath | None = None
+    """The task's payload, for rules. Default: `agentrolloutInput`."""
+    calls: FieldPath | None = None
+    """The tool calls, each with `name` and `arguments`, for rules. Default: `agentrolloutCalls`."""
+    context: FieldPath | None = None
+    """The retrieved passages, for rules. Default: `agentrolloutContext`."""
 
 
 class FirestoreStore(Model):

@@ -12,7 +12,7 @@ class Check(Stored):
     """One metric against its limits."""
 
     metric: str
-    """One of the six, or one of `custom`."""
+    """One of the six, one of `custom`, or `ruleViolations`."""
     shape: Shape | None = None
     """A `Rate`, a `Mean`, or a `Share`, whose limits are absolute."""
     advisory: bool = False

@@ -1,6 +1,8 @@
 """Reading the results stream: the agents' records, and the routers' tallies beside them."""
 
+import asyncio
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ from typing import Literal
 from pydantic import NonNegativeInt, ValidationError
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.staging import KEY_CELLS, StageBuilder, routed_keys
+from rollout_analyzers.staging import KEY_CELLS, StageBuilder, only_violations, routed_keys
+from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspection, Inspector
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Definition
 from rollout_api.model import Stored
@@ -23,6 +26,9 @@ HEARTBEAT_SECONDS = 2.0
 # Bounds one look, so that a backlog cannot keep the operator from renewing a lease.
 MAX_MESSAGES_A_LOOK = 50_000
 _REMEMBERED_MESSAGES = 50_000
+# A tenant's rules run in the operator that all share: this long in one look, and this long at once.
+RULE_SECONDS_A_LOOK = 2.0
+RULE_SECONDS_AT_ONCE = 0.02
 
 
 class Tally(Stored):
@@ -50,6 +56,7 @@ class Window:
     sequence: int
     end: datetime
     custom: Sequence[Definition] = ()
+    inspector: Inspector | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,26 @@ class Reading:
     routed: Tally | None
     """None if no router was heard from."""
     malformed: int = 0
+
+
+class _PacedInspector:
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._spent = self._paused_at = 0.0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._spent >= RULE_SECONDS_A_LOOK
+
+    async def inspect(self, record: ResultRecord) -> Inspection:
+        began = time.monotonic()
+        inspection = self._inspector.inspect(record)
+        self._spent += time.monotonic() - began
+        if self._spent - self._paused_at >= RULE_SECONDS_AT_ONCE:
+            self._paused_at = self._spent
+            # Not 0, which would let others take only one step for each of these turns.
+            await asyncio.sleep(RULE_SECONDS_AT_ONCE / 4)
+        return inspection
 
 
 class Results:
@@ -83,6 +110,9 @@ class Results:
         return int(info["state"]["last_seq"]) if info else 0
 
     async def read(self, window: Window, *, with_records: bool) -> Reading:
+        """Without `with_records`, they are still read for the window's rules, if it has any."""
+        rules = window.inspector and _PacedInspector(window.inspector)
+        is_for_rules, with_records = bool(rules) and not with_records, bool(rules) or with_records
         start = window.sequence
         first, last = self._remembered
         if with_records and not first <= window.sequence <= last:
@@ -102,7 +132,8 @@ class Results:
             count = 0
             async for message in messages:
                 at, is_new = message.metadata, message.metadata.sequence.stream > window.sequence
-                if is_new and (at.timestamp > window.end or count == MAX_MESSAGES_A_LOOK):
+                is_full = count == MAX_MESSAGES_A_LOOK or (rules and rules.is_spent)
+                if is_new and (at.timestamp > window.end or is_full):
                     end = min(end, at.timestamp)
                     break
                 count += is_new
@@ -118,12 +149,15 @@ class Results:
                         record = ResultRecord.model_validate_json(message.data)
                         is_first = self._is_first(record.task_id, at.sequence.stream)
                         if is_new and is_first and record.is_first_attempt:
-                            stage.add(track, record, int(at.timestamp.timestamp()))
+                            found = await rules.inspect(record) if rules else UNINSPECTED
+                            stage.add(track, record, int(at.timestamp.timestamp()), found)
                 except ValidationError:
                     malformed += is_new
         if with_records:
             self._remembered = (first, max(last, sequence))
-        reported = stage.build() + _keys(tallies)
+        reported = (only_violations(stage.build()) if is_for_rules else stage.build()) + _keys(
+            tallies
+        )
         return Reading(sequence, end, reported, _total(tallies), malformed)
 
     def _is_first(self, task_id: str, sequence: int) -> bool:

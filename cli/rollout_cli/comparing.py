@@ -15,6 +15,7 @@ from rollout_analyzers.forecasts.underway import tasks_to_go
 from rollout_analyzers.omissions import variance_between
 from rollout_analyzers.output_schema import MAX_SCHEMA_BYTES
 from rollout_analyzers.staging import StageBuilder, compacted
+from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspector
 from rollout_analyzers.wording import format_count
 from rollout_api.evidence import Sums
 from rollout_api.metrics import MetricLimits
@@ -46,6 +47,15 @@ def rules_from(options: Mapping[str, Any]) -> ShadowRules:
         raise InputError(f"{option_for(str(first['loc'][0]))} {cause}.") from None
 
 
+def inspector_from(suite: Path, limits: MetricLimits) -> Inspector | None:
+    from rollout_cli.suite_file import read_suite
+
+    inspector = Inspector.of(read_suite(suite).rules)
+    if not inspector:
+        raise InputError(f"{suite}: has no outputSchema, and no rule that applies to real tasks.")
+    return None if limits.rule_violations.disabled else inspector
+
+
 def option_for(rule: str) -> str:
     return f"--{rule.replace('_', '-')}"
 
@@ -58,9 +68,10 @@ def compare_pairs(
     limits: MetricLimits,
     concurrent: bool,
     allow_partial: bool,
+    inspector: Inspector | None = None,
 ) -> Page:
     try:
-        pairing = shadow.Pairing(rules, custom=limits.custom_definitions())
+        pairing = shadow.Pairing(rules, custom=limits.custom_definitions(), inspector=inspector)
     except shadow.RulesError as error:
         raise InputError(str(error).replace("outputSchema", "--output-schema", 1)) from None
     notes = []
@@ -95,10 +106,16 @@ def compare_pairs(
 
 
 def compare_samples(
-    baseline: RecordFile, candidate: RecordFile, method: str, limits: MetricLimits, concurrent: bool
+    baseline: RecordFile,
+    candidate: RecordFile,
+    method: str,
+    limits: MetricLimits,
+    concurrent: bool,
+    inspector: Inspector | None = None,
 ) -> Page:
     builder = StageBuilder(limits.custom_definitions())
-    invalid_before, invalid = _add(builder, "stable", baseline), _add(builder, "canary", candidate)
+    invalid_before = _add(builder, "stable", baseline, inspector)
+    invalid = _add(builder, "canary", candidate, inspector)
     stages = compacted([builder.build()])
     stable, canary = stages[0].stable, stages[0].canary
     if method == "Threshold":
@@ -149,12 +166,17 @@ def _pair_up(
         )
 
 
-def _add(builder: StageBuilder, track: Literal["stable", "canary"], file: RecordFile) -> Sums:
+def _add(
+    builder: StageBuilder,
+    track: Literal["stable", "canary"],
+    file: RecordFile,
+    inspector: Inspector | None,
+) -> Sums:
     """Returns its invalid outputs, which none of the checks sees."""
     add, tasks, invalid = builder.add, 0, 0
     for _, record in file:
         if record.is_first_attempt:
-            add(track, record)
+            add(track, record, None, inspector.inspect(record) if inspector else UNINSPECTED)
             tasks += 1
             invalid += record.output_valid is False
     return Sums(count=tasks, total=invalid)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from rollout_api import keys
-from rollout_api.metrics import SHAPES, Metric, MetricLimits
+from rollout_api.metrics import RULE_VIOLATIONS, SHAPES, Metric, MetricLimits
 from rollout_api.model import without_nulls
 from rollout_api.spec import Spec
 from rollout_cli.errors import InputError
@@ -48,9 +48,11 @@ def _limit_problems(metrics: MetricLimits) -> Iterator[str]:
         limits, is_floor = metrics.of(metric), metric == Metric.COMPLETION_RATE
         if limits.guard == limits.tolerance or limits.is_floor != is_floor:
             yield f".{metric}.guard: must be {'less' if is_floor else 'greater'} than tolerance"
+    if metrics.rule_violations.guard <= metrics.rule_violations.tolerance:
+        yield f".{RULE_VIOLATIONS}.guard: must be greater than tolerance"
     for name, own in metrics.custom.items():
-        if name in SHAPES:
-            yield f".custom.{name}: cannot take the name of one of the six metrics"
+        if name in (*SHAPES, RULE_VIOLATIONS):
+            yield f".custom.{name}: cannot take the name of one of the six metrics or ruleViolations"
         if not (1 <= own.tolerance < own.guard or own.guard < own.tolerance <= 1):
             yield f".custom.{name}.guard: must be further from 1 than tolerance, on the same side"
     if all(each.limits.advisory for each in metrics.definitions()):

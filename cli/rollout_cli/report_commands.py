@@ -65,6 +65,9 @@ def compare(
         Path | None,
         _option("Take `canary.analysis.metrics` from this rollout.", "--manifest", "-f"),
     ] = None,
+    suite: Annotated[
+        Path | None, _option("Hold every record to this suite's rules, as `ruleViolations`.")
+    ] = None,
     output: Output = Form.TABLE,
     concurrent: Annotated[
         bool,
@@ -132,15 +135,19 @@ def compare(
             limits = read_spec(manifest).canary.analysis.metrics
         custom = limits.custom_definitions()
         before, after = RecordFile(baseline, mark, custom), RecordFile(candidate, mark, custom)
+        inspector = comparing.inspector_from(suite, limits) if suite else None
+        limits = limits.with_rules(inspector.rulebook if inspector else None)
         if mode is Mode.SHADOW:
             rules = comparing.rules_from(given | {"method": method.title()})
             rerun = RecordFile(control, mark, custom) if control else None
             page = comparing.compare_pairs(
-                before, after, rerun, rules, limits, concurrent, allow_partial
+                before, after, rerun, rules, limits, concurrent, allow_partial, inspector
             )
         elif misplaced := "control" if control else next(iter(given), None):
             raise InputError(f"{comparing.option_for(misplaced)} applies only to --mode shadow.")
         else:
-            page = comparing.compare_samples(before, after, method.title(), limits, concurrent)
+            page = comparing.compare_samples(
+                before, after, method.title(), limits, concurrent, inspector
+            )
         print_page(page, output)
     raise typer.Exit(_EXIT_CODES[page.verdict])

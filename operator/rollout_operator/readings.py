@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, get_args
 
+from rollout_api.metrics import Rulebook
 from rollout_api.status import Candidate, Phase, Result, Status
 from rollout_api.verdict import Check
 from rollout_operator.planning.steps import rejection
@@ -97,7 +98,8 @@ def _standing(status: Status, wanted: str | None) -> Iterator[Reading]:
 
 def _settings(sighting: Sighting) -> Iterator[Reading]:
     yield Reading("sticky", sighting.spec.tasks.sticky_header is not None)
-    for metric in sighting.spec.canary.analysis.metrics.definitions():
+    rules = Rulebook() if sighting.spec.checks else None
+    for metric in sighting.spec.canary.analysis.metrics.with_rules(rules).definitions():
         limits, name = metric.limits, {"metric": str(metric.name)}
         yield Reading("check_advisory", limits.advisory, name)
         for limit, value in (("tolerance", limits.tolerance), ("guard", limits.guard)):

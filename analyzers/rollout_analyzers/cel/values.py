@@ -18,6 +18,10 @@ class TooDeepError(Exception):
     pass
 
 
+def has_field(record: ResultRecord, name: str) -> bool:
+    return getattr(record, name) is not None or (name == "tools" and record.calls is not None)
+
+
 def field_of(record: ResultRecord, name: str) -> Any:
     """None where the record lacks it."""
     if name == "calls" and record.calls is not None:

@@ -50,6 +50,8 @@ def typical(limits: MetricLimits) -> Baseline:
 
 
 def _guess(own: Definition) -> Measure:
+    if own.rulebook:
+        return Measure(0)
     if own.shape == "Mean":
         return Measure(1, spread=1)
     return Measure(0.9 if own.limits.is_floor else 0.05)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers.output_schema import OutputSchema
+from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspection, Inspector
 from rollout_api.metrics import Definition
 from rollout_api.shadow import ShadowRules
 
@@ -33,6 +34,7 @@ class Answer:
     output_tokens: int | None = None
     metrics: dict[str, bool | float | None] | None = None
     key: str | None = None
+    inspection: Inspection = UNINSPECTED
 
     @property
     def label(self) -> str:
@@ -43,8 +45,11 @@ UNANSWERED = Answer("errored", answered=False)
 
 
 class Digester:
-    def __init__(self, rules: ShadowRules, custom: Sequence[Definition]) -> None:
-        self._custom = custom
+    def __init__(
+        self, rules: ShadowRules, custom: Sequence[Definition], inspector: Inspector | None = None
+    ) -> None:
+        self._custom = [own for own in custom if not own.rulebook]
+        self._inspector = inspector
         self._align_by = rules.align_by
         self._budget = rules.task_token_budget
         self._read_only = frozenset(rules.read_only_tools)
@@ -72,6 +77,7 @@ class Digester:
             record.output_tokens,
             self._own_metrics(record.metrics) if record.metrics else None,
             record.key,
+            self._inspector.inspect(record) if self._inspector else UNINSPECTED,
         )
 
     def _own_metrics(self, given: dict[str, bool | float | None]) -> dict[str, bool | float | None]:

@@ -16,14 +16,14 @@ from rollout_analyzers.shadow.checks import (
 from rollout_analyzers.shadow.pairing import custom_name
 from rollout_analyzers.shadow.strata import blocks_of, design_effect, table_of
 from rollout_analyzers.wording import format_multiple, format_value
-from rollout_api.evidence import Sample, Stage, Sums
-from rollout_api.metrics import Definition, Metric, MetricLimits
+from rollout_api.evidence import Sample, Stage
+from rollout_api.metrics import RULE_VIOLATIONS, Definition, Metric, MetricLimits
 from rollout_api.pair_tally import CustomSums, PairTally
 from rollout_api.shadow_verdict import ShadowCheck
 
 
 def custom_checks(tally: PairTally, limits: MetricLimits) -> list[ShadowCheck]:
-    definitions = limits.custom_definitions()
+    definitions = [own for own in limits.custom_definitions() if not own.rulebook]
     if not definitions:
         return []
     # Completion says whether the candidate repairs a broken baseline, which changes the terms.
@@ -41,17 +41,20 @@ def custom_checks(tally: PairTally, limits: MetricLimits) -> list[ShadowCheck]:
 def with_custom(stage: Stage, tally: PairTally, limits: MetricLimits) -> Stage:
     found = {own.name: sums for own in limits.custom_definitions() if (sums := _sums(tally, own))}
 
-    def joined(sample: Sample, sums: dict[str, Sums]) -> Sample:
-        return sample.model_copy(update={"sums": sample.sums | sums})
+    rules = tally.rules if RULE_VIOLATIONS in found else None
 
-    return Stage(
-        stable=joined(stage.stable, {name: sums.baseline for name, sums in found.items()}),
-        canary=joined(stage.canary, {name: sums.shadow for name, sums in found.items()}),
-    )
+    def joined(sample: Sample, side: str) -> Sample:
+        sums = {name: getattr(its, side) for name, its in found.items()}
+        counts = getattr(rules, side, None)
+        return sample.model_copy(update={"sums": sample.sums | sums, "rules": counts})
+
+    return Stage(stable=joined(stage.stable, "baseline"), canary=joined(stage.canary, "shadow"))
 
 
 def _sums(tally: PairTally, own: Definition) -> CustomSums | None:
     """None for one that was added, or given another type, since the last pair."""
+    if own.rulebook and own.rulebook.fingerprint != (tally.rules and tally.rules.fingerprint):
+        return None
     sums = tally.custom.get(own.name)
     return sums if sums and sums.shape == own.shape else None
 

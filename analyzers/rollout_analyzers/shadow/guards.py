@@ -37,6 +37,8 @@ def _is_ruled_out(tally: PairTally, finding: Finding, calm: list[int]) -> bool:
     if not finding.comparison.estimate.is_rate:
         safety = (finding.log_safety or 0) / design_effect(tally, name)
         return finding.state == "Passed" and safety >= SHOWN
+    if finding.comparison.estimate.breaches and finding.state != "Passed":
+        return False
     if metric == Metric.ERROR_RATE:
         control = table_of(_cells(tally, CONTROL_ERRORS, calm))
         is_troubled = log_past(control, _TROUBLED, is_floor=False) >= sequential.HARM_SUSPECTED

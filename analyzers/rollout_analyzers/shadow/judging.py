@@ -11,8 +11,9 @@ from rollout_analyzers.shadow.checks import omitted
 from rollout_analyzers.shadow.custom import custom_checks
 from rollout_analyzers.shadow.guards import examine_guards
 from rollout_analyzers.shadow.pairing import VALIDITY, custom_name
+from rollout_analyzers.shadow.violations import rule_checks
 from rollout_analyzers.wording import format_count, format_list
-from rollout_api.metrics import Limits, Metric, MetricLimits
+from rollout_api.metrics import RULE_VIOLATIONS, Limits, Metric, MetricLimits
 from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import ShadowRules
 from rollout_api.shadow_verdict import ClearedGuard, ShadowCheck, ShadowVerdict
@@ -20,6 +21,7 @@ from rollout_api.shadow_verdict import ClearedGuard, ShadowCheck, ShadowVerdict
 _Decision = Literal["Pass", "Rollback", "Changed", "Unlike", "Open"]
 
 _HARMS = {
+    RULE_VIOLATIONS: "RuleViolations",
     "outputValidity": "OutputInvalid",
     "success": "MoreFailures",
     "newFailures": "MoreFailures",
@@ -67,7 +69,12 @@ def judge(
         control_new_failures=tally.control_changes.lost if tally.likeness.pairs else None,
         control_fixes=tally.control_changes.gained if tally.likeness.pairs else None,
         cleared=tuple(
-            ClearedGuard(metric=metric.name, guard=metric.limits.guard, shape=metric.shape)
+            ClearedGuard(
+                metric=metric.name,
+                guard=metric.limits.guard,
+                shape=metric.shape,
+                rules=metric.rulebook.fingerprint if metric.rulebook else None,
+            )
             for metric in passed
             if missing.isdisjoint((metric.name, custom_name(metric.name)))
         ),
@@ -95,6 +102,7 @@ def _checks(
             costs.cost(tally, Metric.TOKEN_USAGE, limits.token_usage),
             *custom_checks(tally, limits),
         ]
+    checks += rule_checks(tally, limits, rules)
     # Harm on the tasks that do have a measurement stands. Some have no check of their own.
     by_name = {check.name: check for check in checks}
     own = {custom_name(metric): its for metric, its in limits.custom.items()}
@@ -104,6 +112,7 @@ def _checks(
         if not has_failed and (absent := omitted(name, tally)):
             by_name[name] = absent
     behind = {name: limits.of(metric) for name, metric in _METRIC_BEHIND.items()} | own
+    behind[RULE_VIOLATIONS] = limits.rule_violations
     checks = [c for name, found in by_name.items() if (c := _overridden(found, behind.get(name)))]
     checks.append(behaviour.alignment(tally, rules))
     if tally.likeness.pairs:

@@ -9,9 +9,10 @@ from rollout_analyzers.shadow.answers import Answer, Digester
 from rollout_analyzers.shadow.disagreements import Disagreements
 from rollout_analyzers.shadow.ratios import RatiosBuilder
 from rollout_analyzers.shadow.strata import StrataBuilder
+from rollout_analyzers.violations.inspecting import Inspector, RuleCountsBuilder
 from rollout_api.evidence import Stage
-from rollout_api.metrics import Definition, Metric
-from rollout_api.pair_tally import Cost, CustomSums, PairTally, Table
+from rollout_api.metrics import RULE_VIOLATIONS, Definition, Metric
+from rollout_api.pair_tally import Cost, CustomSums, PairTally, RuleTally, Table
 from rollout_api.shadow import ShadowRules
 
 TOOLS = "tools"
@@ -29,18 +30,27 @@ _Cells = list[list[int]]
 
 def custom_name(metric: str) -> str:
     """In a tally and in checks, where the user's `success` must not be taken for ours."""
-    return f"custom.{metric}"
+    return metric if metric == RULE_VIOLATIONS else f"custom.{metric}"
 
 
 class Pairing:
     """Adds each task once: the caller sees to that. Resuming from a tally loses nothing."""
 
     def __init__(
-        self, rules: ShadowRules, tally: PairTally | None = None, custom: Sequence[Definition] = ()
+        self,
+        rules: ShadowRules,
+        tally: PairTally | None = None,
+        custom: Sequence[Definition] = (),
+        inspector: Inspector | None = None,
     ) -> None:
-        """A metric in `custom` that is new to the tally, or of another type, starts afresh."""
+        """A metric in `custom` that is new to the tally, or of another type, starts afresh.
+
+        So does `ruleViolations` under other rules. It needs `inspector`.
+        """
         start = tally or PairTally()
-        self.answer = Digester(rules, custom).answer
+        self.answer = Digester(rules, custom, inspector).answer
+        counts = _rule_tally(start, inspector)
+        self._rules = counts and _RuleTallyBuilder(counts)
         self._uses_control = rules.has_control
         self._controlled = start.controlled
         self._outcomes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
@@ -69,7 +79,7 @@ class Pairing:
         dropped = set(map(custom_name, start.custom))
         for own in custom:
             name, sums = custom_name(own.name), start.custom.get(own.name)
-            if sums and sums.shape == own.shape:
+            if sums and sums.shape == own.shape and (not own.rulebook or counts is start.rules):
                 dropped.remove(name)
                 self._reported[name] = _cells(start.reported[name])
             else:
@@ -105,6 +115,8 @@ class Pairing:
             indices = _indices(compared, shadow, production)
             if self._custom and compared.answered and shadow.answered:
                 self._add_custom(compared, shadow, indices)
+            if self._rules:
+                self._rules.add(compared, shadow, is_compared=RULE_VIOLATIONS in indices)
             self._strata.add(indices, position, shadow.key or compared.key)
         if (before := production or control) and before.outcome != shadow.outcome:
             _add_change(self._shadow_changes, before, shadow)
@@ -131,6 +143,7 @@ class Pairing:
                 own.name: CustomSums(shape=own.shape, baseline=before.build(), shadow=after.build())
                 for own, before, after in self._custom
             },
+            rules=self._rules.build() if self._rules else None,
             strata=self._strata.build(),
             kinds=self._disagreements.build(),
             kinds_overflowed=self._disagreements.overflowed,
@@ -168,7 +181,7 @@ class Pairing:
     def _add_custom(self, baseline: Answer, shadow: Answer, indices: dict[str, int]) -> None:
         for own, baseline_sums, shadow_sums in self._custom:
             name = custom_name(own.name)
-            before, after = ((side.metrics or {}).get(own.name) for side in (baseline, shadow))
+            before, after = (_value(side, own) for side in (baseline, shadow))
             self._reported[name][before is not None][after is not None] += 1
             if before is not None and after is not None:
                 baseline_sums.add(before)
@@ -195,6 +208,34 @@ class Pairing:
         self._alignment_without_tools[expected_but_for_tools][but_for_tools] += 1
         if production.answered and shadow.answered:
             self._reported[TOOLS][production.tools is not None][shadow.tools is not None] += 1
+
+
+class _RuleTallyBuilder:
+    def __init__(self, start: RuleTally) -> None:
+        self._fingerprint = start.fingerprint
+        self._baseline, self._shadow = map(RuleCountsBuilder, (start.baseline, start.shadow))
+
+    def add(self, baseline: Answer, shadow: Answer, *, is_compared: bool) -> None:
+        self._baseline.add(baseline.inspection, is_compared=is_compared)
+        self._shadow.add(shadow.inspection, is_compared=is_compared)
+
+    def build(self) -> RuleTally:
+        baseline, shadow = self._baseline.build(), self._shadow.build()
+        return RuleTally(fingerprint=self._fingerprint, baseline=baseline, shadow=shadow)
+
+
+def _rule_tally(start: PairTally, inspector: Inspector | None) -> RuleTally | None:
+    """What was counted stays while the rules are the same, or cannot be read."""
+    if not inspector:
+        return None
+    fingerprint = inspector.rulebook.fingerprint
+    if start.rules and fingerprint in ("", start.rules.fingerprint):
+        return start.rules
+    return RuleTally(fingerprint=fingerprint)
+
+
+def _value(answer: Answer, own: Definition) -> float | None:
+    return answer.inspection.violates if own.rulebook else (answer.metrics or {}).get(own.name)
 
 
 def _indices(baseline: Answer, shadow: Answer, production: Answer | None) -> dict[str, int]:

@@ -123,7 +123,7 @@ class Collector:
         reconnects = self._jetstream.client.stats["reconnects"]
         ledger.in_outage |= self._has_failed or reconnects != self._reconnects
         self._has_failed, self._reconnects = False, reconnects
-        ledger.take_results(look.at)
+        has_more |= ledger.take_results(look.at)
         ledger.see_deliveries(run, lanes, datetime.now(UTC), is_running=is_running)
         return look, lanes, ledger.judge(run, lanes) or has_more
 

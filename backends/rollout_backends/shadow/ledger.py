@@ -4,6 +4,7 @@ No method waits, so whenever a collector is interrupted, the ledger gives a true
 """
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
@@ -13,6 +14,7 @@ from rollout_analyzers.shadow import UNANSWERED, Answer, Pairing
 from rollout_api.keys import Track
 from rollout_api.shadow_verdict import Irregularities
 from rollout_backends.lanes import Lane
+from rollout_backends.results import RULE_SECONDS_AT_ONCE
 from rollout_backends.shadow.checkpoint import Checkpoint
 from rollout_backends.shadow.copies import Copies, Copy
 from rollout_backends.shadow.deliveries import Deliveries
@@ -33,7 +35,8 @@ class Ledger:
         self.custom = run.custom
         self.copies = Copies()
         self.feeds = {feed: FeedReader(feed, cursors) for feed, cursors in checkpoint.feeds.items()}
-        self._pairing = Pairing(run.shadow, checkpoint.tally, run.custom)
+        self._pairing = Pairing(run.shadow, checkpoint.tally, run.custom, run.inspector)
+        self._has_rules = run.inspector is not None
         self._counts: Counter[str] = Counter(dict(checkpoint.irregularities))
         self._tokens = checkpoint.tokens
         self._whole_since = checkpoint.whole_since
@@ -88,15 +91,22 @@ class Ledger:
             self._deliveries[track] = deliveries
         self.in_outage = False
 
-    def take_results(self, indexed_at: float) -> None:
+    def take_results(self, indexed_at: float) -> bool:
+        """Returns whether some were left, because a tenant's rules must not hold up the others."""
+        has_more = False
         for feed, reader in self.feeds.items():
-            for arrival in reader.arrivals(self.copies, indexed_at):
+            deadline = time.monotonic() + RULE_SECONDS_AT_ONCE
+            for taken, arrival in enumerate(reader.arrivals(self.copies, indexed_at)):
+                if self._has_rules and taken and time.monotonic() > deadline:
+                    has_more = True
+                    break  # This arrival stays first in the reader's queue.
                 if arrival.is_new:
                     self._count(feed, arrival)
                 record = arrival.record
                 is_needed = record and record.task_id in self.copies.waiting_ids
                 if record and is_needed and reader.answer(record.task_id) is None:
                     reader.hold(record.task_id, self._pairing.answer(record), arrival)
+        return has_more
 
     def judge(self, run: Run, lanes: Mapping[Track, Lane]) -> bool:
         """Returns whether more may be ready."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
+from rollout_analyzers.violations.inspecting import Inspector
 from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_api.metrics import Definition
 from rollout_api.pair_tally import PairTally
@@ -25,7 +26,8 @@ class Run:
     origin: Origin
     task_timeout: timedelta
     custom: tuple[Definition, ...] = ()
-    """The user's own metrics."""
+    """The user's own metrics, and `ruleViolations` if there is an inspector."""
+    inspector: Inspector | None = None
 
     @property
     def tracks(self) -> tuple[Track, ...]:

@@ -15,6 +15,7 @@ from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 from agentrollout.pulling import pull_subject
+from rollout_api.keys import ISOLATED_TRACKS
 from rollout_backends.errors import UnavailableError
 from rollout_backends.names import ROUTER_INBOX, Names
 from rollout_backends.origin import Origin
@@ -23,7 +24,7 @@ from rollout_backends.origin import Origin
 @dataclass
 class _Watch:
     subjects: tuple[str, ...]
-    isolated_inbox: str
+    isolated_inboxes: tuple[str, ...]
     on_trespass: Callable[[], None]
     has_seen: bool = False
     subscriptions: list[Subscription] = field(default_factory=list)
@@ -35,7 +36,7 @@ class _Watch:
         elif message.subject == self.subjects[0]:
             is_trespass = bool(message.reply) and not is_routers
         else:
-            is_trespass = message.reply.startswith(self.isolated_inbox)
+            is_trespass = message.reply.startswith(self.isolated_inboxes)
         if is_trespass and not self.has_seen:
             self.has_seen = True
             self.on_trespass()
@@ -59,7 +60,8 @@ class TrespassWatch:
             watch.on_trespass = on_trespass
             return watch.has_seen
         await self.forget(names)
-        watch = _Watch(subjects, f"_INBOX.{names.mirror_stream}.", on_trespass)
+        inboxes = tuple(f"_INBOX.{names.stream_of(track)}." for track in ISOLATED_TRACKS)
+        watch = _Watch(subjects, inboxes, on_trespass)
         try:
             for subject in subjects:
                 watch.subscriptions.append(await self._client.subscribe(subject, cb=watch.hear))

@@ -13,6 +13,7 @@ from rollout_backends.results import Results, Window
 from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.planning.measuring import unbroken_period
 from rollout_operator.planning.outright import fails_outright
+from rollout_operator.planning.rules import gathered_limits, inspector_for
 from rollout_operator.planning.world import Look, World
 
 
@@ -40,14 +41,15 @@ async def with_look(this: Pass, world: World, now: datetime) -> World:
         status.candidate.revision,
         analysis.metrics,
     )
+    subjects = (
+        names.results_subject("stable", scope.stable_revision),
+        names.results_subject("canary", scope.canary_revision),
+    )
     if analysis.prometheus and connection:
         queries = prometheus.queries(connection, analysis.prometheus, scope)
+        queries += subjects if inspector_for(this.spec, world) else ()
         world = dataclasses.replace(world, evidence_delay=connection.delay, queries=queries)
     else:
-        subjects = (
-            names.results_subject("stable", scope.stable_revision),
-            names.results_subject("canary", scope.canary_revision),
-        )
         world = dataclasses.replace(world, queries=subjects)
 
     period = unbroken_period(world, status.candidate.evidence, now)
@@ -59,7 +61,7 @@ async def with_look(this: Pass, world: World, now: datetime) -> World:
     if not is_due and not has_rung:
         return world
     try:
-        look = await _look(this, connection, scope, period, end)
+        look = await _look(this, world, connection, scope, period, end)
     except BackendError as error:
         return dataclasses.replace(world, look=fault_of(error)) if is_due else world
     # Otherwise an early look is dropped, so that failures do not choose where evidence is cut.
@@ -101,6 +103,7 @@ def _shows_outright_failure(this: Pass, period: Period, look: Look) -> bool:
 
 async def _look(
     this: Pass,
+    world: World,
     connection: PrometheusConnection | None,
     scope: prometheus.Scope,
     period: Period,
@@ -119,7 +122,8 @@ async def _look(
         scope.canary_revision,
         period.sequence,
         end,
-        scope.limits.custom_definitions(),
+        gathered_limits(this.spec, world).custom_definitions(),
+        inspector_for(this.spec, world),
     )
     reading = await this.memory.results[1].read(window, with_records=connection is None)
     end = max(period.read_until, to_milliseconds(reading.end))

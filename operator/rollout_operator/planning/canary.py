@@ -23,7 +23,7 @@ def try_candidate(context: Context, status: Status) -> Step:
     if _fails_like_stable(context, status, candidate):
         # Nor is it a repair any more: after an outage it may only be the first to recover.
         return Step(status.but(candidate=candidate.but(fixes_broken_stable=False)))
-    candidate = measuring.on_current_source(candidate, context.spec.canary.analysis)
+    candidate = measuring.on_current_source(context, candidate)
     candidate = candidate.but(evidence=measuring.take_in_look(context, candidate.evidence))
     status = status.but(candidate=candidate)
     if failure := pod_failure(context, candidate, world.canary, "canary") or silence(

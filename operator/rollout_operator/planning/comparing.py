@@ -10,6 +10,7 @@ from rollout_api.shadow_verdict import ShadowVerdict
 from rollout_api.status import Comparison, Fault, ShadowRun, Status
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.paths import go_on_to_canary
+from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.spending import has_expired, is_capped
 from rollout_operator.planning.steps import Context, Note, roll_back, shadow_of, with_run
 from rollout_operator.schedule import next_time
@@ -28,7 +29,7 @@ def compare_if_due(context: Context, status: Status, progress: Progress) -> Stat
     assert status.candidate
     if not _is_due(context, status):
         return status
-    verdict = analyzer.judge(progress.tally, shadow, context.spec.canary.analysis.metrics)
+    verdict = analyzer.judge(progress.tally, shadow, judged_limits(context.spec, context.world))
     # A mean of a few durations is noise, where Threshold's counts of failures can only grow.
     is_slower = shadow.method == "Threshold" and verdict.reason == "Slower"
     if is_slower and (timed := analyzer.timed_pairs(progress.tally)) < shadow.min_pairs:
@@ -55,7 +56,8 @@ def compare_if_due(context: Context, status: Status, progress: Progress) -> Stat
         verdict.decision == "Changed" and shadow.on_changed == "Canary"
     )
     hold = _hold(context, status, verdict, progress, has_enough=has_enough)
-    if may_go_on and has_enough and not hold and not context.is_paused:
+    is_free = not context.is_paused and not context.world.suite_fault
+    if may_go_on and has_enough and not hold and is_free:
         return go_on_to_canary(status, verdict.summary)
     return with_run(
         status,
@@ -90,6 +92,8 @@ def progress_note(context: Context, status: Status) -> Note:
             f"with abort: {context.command('promote', status.candidate)}"
         )
         return Note.holding(Fault(reason=run.hold.reason, message=message))
+    if context.world.suite_fault:
+        return Note.holding(context.world.suite_fault)
     verdict = status.comparison.verdict if status.comparison else None
     so_far = f"So far: {verdict.summary}. " if verdict else ""
     if context.is_paused:

@@ -21,6 +21,7 @@ from rollout_api.metrics import Metric
 from rollout_api.model import format_duration
 from rollout_api.status import Candidate, Status
 from rollout_api.verdict import Forecast
+from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.steps import Context, Step, is_shadowing
 from rollout_operator.revisions import digest
 
@@ -150,9 +151,11 @@ def _forecast(
         candidate.step_began_seconds,
         tasks - candidate.step_began_tasks,
     )
+    limits = judged_limits(spec, context.world)
+    analysis = spec.canary.analysis.model_copy(update={"metrics": limits})
     outlook = resumed(
         Outlook(
-            spec.canary,
+            spec.canary.model_copy(update={"analysis": analysis}),
             rate.a_second,
             baseline,
             spec.tasks.timeout.total_seconds(),

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from rollout_analyzers import ramp, sequential, threshold
 from rollout_api.evidence import pooled
+from rollout_api.metrics import RULE_VIOLATIONS
 from rollout_api.model import format_duration
 from rollout_api.status import Candidate, Fault, Status
 from rollout_api.verdict import Verdict
@@ -18,11 +19,14 @@ from rollout_operator.planning.coverage import (
 from rollout_operator.planning.forecasting import tasks_to_go, with_forecast
 from rollout_operator.planning.outright import fails_outright
 from rollout_operator.planning.reporting import report
+from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.steps import Context, Note, Step, decide_promotion, roll_back
 from rollout_operator.planning.warming import settling_seconds
 
 THRESHOLD_EXTENSION = timedelta(hours=1)
 CHECK_FAILED = "CheckFailed"
+
+_TASKS_TO_SHOW_A_LACK = 20
 
 
 def step_weight(context: Context, candidate: Candidate) -> int:
@@ -32,6 +36,9 @@ def step_weight(context: Context, candidate: Candidate) -> int:
 
 def judge(context: Context, status: Status, idle: Note | None) -> Step:
     """`idle` is why the canary is not being served, if it is not."""
+    if (fault := context.world.suite_fault) and _has_failed_rules(status):
+        # It was held for that, and must not be served again just because the suite is unreadable.
+        return Step(status, Note.holding(Fault(reason=CHECK_FAILED, message=fault.message)))
     candidate = with_forecast(context, status)
     verdict = _verdict(context, candidate)
     candidate = _note_advisories(candidate, verdict)
@@ -53,17 +60,19 @@ def is_proven(context: Context, status: Status) -> bool:
     candidate = status.candidate
     assert candidate
     verdict = _verdict(context, candidate)
-    return _has_passed(context, candidate, verdict) and is_covered(candidate.evidence)
+    has_passed = _has_passed(context, candidate, verdict) and not context.world.suite_fault
+    return has_passed and is_covered(candidate.evidence)
 
 
 def _verdict(context: Context, candidate: Candidate) -> Verdict:
     analysis, stages = context.spec.canary.analysis, candidate.evidence.stages
+    limits = judged_limits(context.spec, context.world)
     if analysis.method == "Threshold":
-        return threshold.judge(stages, analysis.metrics)
+        return threshold.judge(stages, limits)
     cleared = candidate.shadow.cleared if candidate.shadow else ()
     served, to_go = _served(candidate), tasks_to_go(candidate)
     return sequential.judge(
-        stages, analysis.metrics, served, cleared, burst=analysis.burst, tasks_to_go=to_go
+        stages, limits, served, cleared, burst=analysis.burst, tasks_to_go=to_go
     )
 
 
@@ -143,7 +152,8 @@ def _fail(context: Context, status: Status, verdict: Verdict, idle: Note | None)
 
 def _reason_not_to_decide(context: Context, candidate: Candidate, verdict: Verdict) -> Note | None:
     world = context.world
-    if fault := world.analysis_fault or candidate.evidence.gap or world.template_fault:
+    unusable = world.analysis_fault or world.suite_fault
+    if fault := unusable or candidate.evidence.gap or world.template_fault:
         return Note.holding(fault)
     if context.is_paused:
         message = f"Paused, with rollback armed: {verdict.summary}. To go on, unset spec.paused."
@@ -225,10 +235,29 @@ def _at_step(candidate: Candidate, step: int, verdict: Verdict) -> Candidate:
     )
 
 
+def _has_failed_rules(status: Status) -> bool:
+    last, candidate = status.analysis, status.candidate
+    if not last or not candidate or last.attempt != candidate.attempt or status.weight:
+        return False
+    return any(c.metric == RULE_VIOLATIONS and c.fails_verdict for c in last.verdict.checks)
+
+
+def _undecided_rules(verdict: Verdict) -> Fault | None:
+    check = next((check for check in verdict.checks if check.metric == RULE_VIOLATIONS), None)
+    is_missing = check and check.state == "MissingOnCanary" and not check.advisory
+    if not check or not is_missing or verdict.canary_tasks < _TASKS_TO_SHOW_A_LACK:
+        return None
+    message = (
+        f"{check.summary}. Publish a result record for each task, with the fields that the rules "
+        "read, or set canary.analysis.metrics.ruleViolations.disabled."
+    )
+    return Fault(reason="RulesUndecided", message=message)
+
+
 def _progress(context: Context, status: Status, verdict: Verdict) -> Note:
     assert status.candidate
     assert status.analysis
-    if fault := shortfall(context, status.candidate.evidence):
+    if fault := shortfall(context, status.candidate.evidence) or _undecided_rules(verdict):
         return Note.holding(fault)
     if _has_passed(context, status.candidate, verdict):
         fault = low_coverage(status.candidate.evidence)

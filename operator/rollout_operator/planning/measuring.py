@@ -14,6 +14,7 @@ from rollout_backends.results import HEARTBEAT_SECONDS, Tally
 from rollout_operator.planning import silence, warming
 from rollout_operator.planning.coverage import note_coverage
 from rollout_operator.planning.outright import fails_outright
+from rollout_operator.planning.rules import inspector_for
 from rollout_operator.planning.steps import Context
 from rollout_operator.planning.world import Look, World
 from rollout_operator.revisions import digest
@@ -32,11 +33,18 @@ def source_of(analysis: Analysis) -> str:
     return digest([analysis.method, prometheus.to_wire()]) if prometheus else "records"
 
 
-def on_current_source(candidate: Candidate, analysis: Analysis) -> Candidate:
-    """Evidence from two sources is never mixed: when the spec names another, it starts again."""
-    source = source_of(analysis)
+def on_current_source(context: Context, candidate: Candidate) -> Candidate:
+    """Evidence from two sources, or under two sets of rules, is never mixed: it starts again."""
+    data, _, rules = candidate.evidence.source.partition("/")
+    inspector = inspector_for(context.spec, context.world)
+    # Rules that cannot be read are taken to be the same, so that an outage discards nothing.
+    new_rules = (inspector.rulebook.fingerprint or rules) if inspector else ""
+    new_data = source_of(context.spec.canary.analysis)
+    source = f"{new_data}/{new_rules}" if new_rules else new_data
     if candidate.evidence.source == source:
         return candidate
+    if data == new_data and not new_rules:
+        return candidate.but(evidence=candidate.evidence.but(source=source))
     return candidate.but(
         evidence=Evidence(source=source),
         step=0,

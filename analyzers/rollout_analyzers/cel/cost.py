@@ -1,0 +1,155 @@
+"""A bound on an expression's time and memory, known before it runs.
+
+The engine counts only iterations, and cannot be interrupted. Yet `a.replace('', a)` squares a
+string in one step, and each `map` of a chain can double it. A unit is about a nanosecond or a byte.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rollout_analyzers.cel.syntax import Node
+
+ITERATIONS = 10_000
+"""The engine's own limit, over all the loops of one evaluation."""
+_STEP = 50
+_VALUE = 20
+_COMPARED_AT_ONCE = 16
+_MOST_REPEATS = 1000
+_CLASS_SIZE = 1500
+_COMPILING = 200
+_WIDEST_NUMBER = 200
+
+
+class Extent(NamedTuple):
+    size: int = _VALUE
+    items: int = 0
+    """In the longest list or map within."""
+    text: int = 0
+    """The length of the longest string within."""
+
+    def rounded_up(self) -> "Extent":
+        """So that few extents differ, and a bound can be remembered."""
+        return Extent(*(1 << (n - 1).bit_length() if n else 0 for n in self))
+
+
+def extent_of(value: Any) -> Extent:
+    size = items = text = 0
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, str):
+            size, text = size + len(each), max(text, len(each))
+        elif isinstance(each, list | dict):
+            items = max(items, len(each))
+            waiting += each
+            if isinstance(each, dict):
+                waiting += each.values()
+    return Extent(size + _VALUE * len(waiting), items, text)
+
+
+class _Bound(NamedTuple):
+    value: Extent
+    work: int = _STEP
+    once: int = _STEP
+    """The work if no loop ran more than once."""
+
+
+def most_work(tree: Node, variables: Mapping[str, Extent]) -> int:
+    return _bound(tree, variables).work
+
+
+def _bound(node: Node, names: Mapping[str, Extent]) -> _Bound:
+    if node.kind == "constant":
+        return _Bound(_string(len(node.text)))
+    if node.kind == "name":
+        return _Bound(names.get(node.text.removeprefix("."), Extent()))
+    if node.kind == "loop":
+        return _loop(node, names)
+    parts = [_bound(part, names) for part in node.parts]
+    values = [part.value for part in parts]
+    if node.kind == "call":
+        value, own = _call(node, values)
+    elif node.kind == "field":
+        value, own = values[0], 0
+    else:
+        _, items, text = _largest([*values, Extent(items=len(values))])
+        value, own = Extent(_VALUE + sum(each.size for each in values), items, text), 0
+    own += _STEP
+    return _Bound(value, own + sum(p.work for p in parts), own + sum(p.once for p in parts))
+
+
+def _loop(node: Node, names: Mapping[str, Extent]) -> _Bound:
+    source = _bound(node.parts[0], names)
+    step = _bound(node.parts[1], {**names, node.text: source.value})
+    turns = min(source.value.items, ITERATIONS)
+    setting_up = source.value.items * _VALUE
+    value = Extent(_VALUE + turns * step.value.size, max(turns, step.value.items), step.value.text)
+    work = min(turns * step.work, ITERATIONS * step.once)
+    return _Bound(value, source.work + setting_up + work, source.once + setting_up + step.once)
+
+
+def _call(node: Node, values: Sequence[Extent]) -> tuple[Extent, int]:
+    """What it gives, and its own work."""
+    first, last = (values[0], values[-1]) if values else (Extent(), Extent())
+    reading = sum(each.text for each in values)
+    searching = reading + first.text * values[1].text // _COMPARED_AT_ONCE if values[1:] else 0
+    match node.text:
+        case "_&&_" | "_||_" | "!_" | "_-_" | "_*_" | "_/_" | "_%_" | "-_":
+            return Extent(), 0
+        case "_?_:_" | "dyn":
+            return _largest(values), 0
+        case "_[_]":
+            return first, last.text
+        case "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_" | "startsWith" | "endsWith":
+            return Extent(), min(first.size, last.size)
+        case "@in":
+            return Extent(), min(last.size, last.items * (first.size + _STEP)) + first.text
+        case "_+_":
+            both = Extent(first.size + last.size, first.items + last.items, reading)
+            return both, both.items * _VALUE + reading
+        case "size":
+            return Extent(), reading
+        case "contains":
+            return Extent(), searching
+        case "indexOf" | "lastIndexOf":
+            return Extent(), searching * _COMPARED_AT_ONCE
+        case "matches":
+            return Extent(), _matching(node.parts[-1], last, first.text)
+        case "split":
+            pieces = first.text + 1
+            return Extent(pieces * (_VALUE + 1), pieces, first.text), searching + pieces * _STEP
+        case "replace":
+            length = first.text + (first.text + 1) * values[2].text
+            return _string(length), searching + length + first.text * _VALUE
+        case "join":
+            between = last.text if values[1:] else 0
+            length = min(first.size, first.items * first.text) + first.items * between
+        case "format":
+            length = first.text * _WIDEST_NUMBER + 2 * last.size
+        case "quote" | "strings.quote":
+            length = 2 * reading + 2
+        case _:
+            length = reading + _VALUE
+    return _string(length), 4 * length
+
+
+def _matching(pattern: Node, extent: Extent, length: int) -> int:
+    """RE2 takes the text's length times the program's, which counted repeats multiply."""
+    if pattern.kind != "constant":
+        program = extent.text * _MOST_REPEATS * _CLASS_SIZE
+        return program * (length + _COMPILING)
+    counts = re.findall(r"(\)?)\{(?:\d*,)?(\d{1,4}),?\}", pattern.text)
+    of_groups = math.prod(max(1, int(count)) for group, count in counts if group)
+    of_characters = sum(int(count) for group, count in counts if not group)
+    program = (extent.text + of_characters) * min(of_groups, _MOST_REPEATS)
+    classes = _CLASS_SIZE // 5 if re.search(r"\\[pP]", pattern.text) else 1
+    return program * (4 * length + _COMPILING * classes)
+
+
+def _string(length: int) -> Extent:
+    return Extent(_VALUE + length, 0, length)
+
+
+def _largest(values: Sequence[Extent]) -> Extent:
+    return Extent(*(max(each) for each in zip(*values, strict=True)))

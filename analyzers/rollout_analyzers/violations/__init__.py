@@ -1,0 +1,1 @@
+"""A suite's rules on real tasks: the metric `ruleViolations`."""

@@ -1,0 +1,100 @@
+"""Which rules each track broke, and whether its results let the rules be decided at all."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rollout_analyzers.omissions import variance_between
+from rollout_api.evidence import RuleCounts, Sample, Stage, Sums
+
+_MOST_NAMED = 3
+# Under Prometheus, tasks and records are counted apart, and a scrape lags.
+_LEAST_RECORDED = 0.9
+# Half the rate of violations that a promotion rules out, so that none can hide among these.
+_MOST_UNDECIDED = 0.005
+_DEVIATIONS = 3
+
+
+@dataclass(frozen=True)
+class Breaches:
+    names: tuple[str, ...]
+    stable: RuleCounts
+    canary: RuleCounts
+    canary_tasks: int
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], stages: Sequence[Stage]) -> "Breaches":
+        def total(samples: Sequence[Sample]) -> RuleCounts:
+            return sum((sample.rules for sample in samples if sample.rules), RuleCounts())
+
+        stable, canary = [s.stable for s in stages], [s.canary for s in stages]
+        tasks = sum(sample.tasks for sample in canary if sample.rules)
+        return cls(names, total(stable), total(canary), tasks)
+
+    @property
+    def has_new(self) -> bool:
+        """The candidate broke a rule that stable never did."""
+        return any(name not in self.stable.broken for name in self.canary.broken)
+
+    @property
+    def has_spotless(self) -> bool:
+        """Stable never broke one of the rules."""
+        return any(name not in self.stable.broken for name in self.names)
+
+    @property
+    def unknown_of_stable(self) -> str | None:
+        """The fields for lack of which stable may break a rule unseen."""
+        return " or ".join(_never_given(self.stable)) if self.stable.undecided else None
+
+    @property
+    def blind_spot(self) -> str | None:
+        """Why the candidate may break a rule unseen."""
+        stable, canary = self.stable, self.canary
+        if canary.records < _LEAST_RECORDED * self.canary_tasks:
+            return (
+                f"the rules need result records, and the candidate published {canary.records:,} "
+                f"for {self.canary_tasks:,} tasks"
+            )
+        stopped = set(_never_given(canary))
+        if not canary.undecided:  # It has not mattered yet, so only a change is suspect.
+            stopped -= set(_never_given(stable)) if stable.completed else stopped
+        if stopped:
+            return f"the rules read {' and '.join(sorted(stopped))}, which the candidate leaves out"
+        if self._is_undecided_more_often():
+            return (
+                f"{canary.undecided:,} of the candidate's {canary.completed:,} completed tasks "
+                f"lack {' or '.join(sorted(canary.lacking))}, which the rules read"
+            )
+        return None
+
+    def _is_undecided_more_often(self) -> bool:
+        before, after = (
+            Sums(count=side.completed, total=side.undecided) for side in (self.stable, self.canary)
+        )
+        if not before.count or not after.count:
+            return False
+        excess = after.total - after.count * before.total / before.count
+        chance = _DEVIATIONS * math.sqrt(variance_between(before, after))
+        return excess > max(chance, _MOST_UNDECIDED * after.count)
+
+    def describe(self, canary: Sums, stable: Sums) -> str:
+        """The rules that the candidate broke, the most surprising first. May be empty."""
+
+        def excess(name: str) -> float:
+            after, before = self.canary.broken[name], self.stable.broken.get(name, 0)
+            expected = canary.count * before / max(stable.count, 1)
+            return (after - expected) / math.sqrt(after + expected)
+
+        worst = sorted(sorted(self.canary.broken), key=excess, reverse=True)
+        parts = [
+            f'"{name}" broken on {self.canary.broken[name]:,} of {canary.count:,.0f} tasks, '
+            f"against {self.stable.broken.get(name, 0):,} of {stable.count:,.0f}"
+            for name in worst[:_MOST_NAMED]
+        ]
+        if others := worst[_MOST_NAMED:]:
+            parts.append(f"and {len(others)} more")
+        return f": {', '.join(parts)}" if parts else ""
+
+
+def _never_given(counts: RuleCounts) -> list[str]:
+    return sorted(name for name, count in counts.lacking.items() if count == counts.completed)
