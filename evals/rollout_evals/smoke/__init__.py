@@ -1,0 +1,1 @@
+"""Checks that every agent can pass with no configuration, credentials or model."""

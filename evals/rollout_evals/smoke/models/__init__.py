@@ -1,0 +1,1 @@
+"""Stand-ins for models, at each place where an agent may call one."""

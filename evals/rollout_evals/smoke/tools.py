@@ -1,0 +1,113 @@
+"""An agent's tools, and how to call one that the model was never offered."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from agentrollout.declarations import DeclaredTool, declaration_of
+from rollout_evals.smoke.models.script import Shown, as_text, script
+from rollout_evals.smoke.samples import sample, sample_named
+
+DirectCall = Callable[[], Awaitable[Shown]]
+
+_tool_nodes: list[Any] = []
+
+
+def watch_tool_nodes(tool_node: Any) -> None:
+    """As they are made, since a node keeps only the last tool of a name."""
+    create = tool_node.ToolNode.__init__
+
+    @functools.wraps(create)
+    def init(self: Any, tools: Iterable[Any], **options: Any) -> None:
+        tools = list(tools)
+        create(self, tools, **options)
+        script.note_duplicates(getattr(tool, "name", None) or tool.__name__ for tool in tools)
+        _tool_nodes.append(self)
+
+    tool_node.ToolNode.__init__ = init
+
+
+def graph_tools() -> dict[str, DirectCall]:
+    return {
+        name: functools.partial(_call_through, node, name)
+        for node in _tool_nodes
+        for name in node.tools_by_name
+    }
+
+
+async def _call_through(node: Any, name: str) -> Shown:
+    from langchain_core.messages import AIMessage
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.graph import StateGraph
+
+    schema = convert_to_openai_tool(node.tools_by_name[name])["function"]["parameters"]
+    call = AIMessage("", tool_calls=[{"name": name, "args": sample(schema), "id": "direct"}])
+    # A node needs the runtime that only a graph gives it.
+    graph: Any = StateGraph(dict)  # type: ignore[type-var]
+    graph = graph.add_node("tools", node).set_entry_point("tools").compile()
+    result = (await graph.ainvoke({node._messages_key: [call]}))[node._messages_key][-1]
+    return Shown(as_text(result.content), result.status == "error")
+
+
+def sdk_tools(imported: list[DeclaredTool], built: list[DeclaredTool]) -> dict[str, DirectCall]:
+    def source(tool: DeclaredTool) -> object:
+        return tool.name, getattr(inspect.unwrap(tool.function), "__code__", tool)
+
+    # A module may have called its own builder already.
+    again = set(map(source, built))
+    tools = [tool for tool in imported if source(tool) not in again] + built
+    script.note_duplicates(tool.name for tool in tools)
+    return {tool.name: functools.partial(_call, tool) for tool in tools}
+
+
+async def _call(tool: DeclaredTool) -> Shown:
+    signature = inspect.signature(tool.function)
+    with contextlib.suppress(NameError):  # A type that is imported only for checking.
+        signature = inspect.signature(tool.function, eval_str=True)
+    bound = signature.bind_partial()
+    for name, parameter in signature.parameters.items():
+        is_rest = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name == "self":
+            bound.arguments[name] = _owner_of(tool)
+        elif parameter.default is parameter.empty and not is_rest:
+            bound.arguments[name] = _argument(parameter)
+    result = await asyncio.to_thread(tool.function, *bound.args, **bound.kwargs)
+    if inspect.isawaitable(result):
+        result = await result
+    elif inspect.isgenerator(result):
+        result = await asyncio.to_thread(list, result)
+    elif inspect.isasyncgen(result):
+        result = [each async for each in result]
+    return Shown(as_text(result))
+
+
+def _argument(parameter: inspect.Parameter) -> Any:
+    name, annotation = parameter.name, parameter.annotation
+    try:
+        adapter = TypeAdapter(Any if annotation is parameter.empty else annotation)
+        schema = adapter.json_schema()
+    except PydanticUserError:
+        raise TypeError(f"no value can be made for its parameter {name}") from None
+    return adapter.validate_python(sample_named(name, schema))
+
+
+def _owner_of(tool: DeclaredTool) -> object:
+    """The instance that the agent made, since only it knows how to make one."""
+    objects = gc.get_objects()
+    owners = {
+        kind
+        for kind in set(map(type, objects))
+        for base in kind.__mro__
+        for member in vars(base).values()
+        if inspect.isfunction(member) and declaration_of(member) is tool
+    }
+    for each in objects:
+        if type(each) in owners:
+            return each
+    raise TypeError("it is a method of a class of which the agent keeps no instance")

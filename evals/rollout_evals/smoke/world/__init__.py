@@ -1,0 +1,1 @@
+"""What an agent finds in place of the network, the disk and other programs."""
