@@ -52,7 +52,9 @@ def decode(content: bytes) -> str:
 
 class _NoBreakParser(yaml.BaseLoader):
     def peek(self, index: int = 0) -> str:
-        return str(super().peek(index)).replace(_NO_BREAK, " ")
+        character = str(super().peek(index))
+        # Unlike libyaml, PyYAML would end a word at a question mark between brackets.
+        return "." if index and character == "?" else character.replace(_NO_BREAK, " ")
 
 
 class YamlReader(Composer, SafeConstructor, Resolver):

@@ -207,6 +207,14 @@ def test_what_yaml_would_guess_at_stays_as_it_was_typed():
     }  # fmt: skip
 
 
+def test_a_name_pasted_from_a_page_keeps_its_rules():
+    pasted = "scenarios: [{name: a \U0001f469\u200d\U0001f4bb, input: Why?, rules: {r: output.a}}]"
+    suite = load(pasted.replace(" ", "\N{NO-BREAK SPACE}"))
+    [scenario] = suite.file.scenarios
+    assert (scenario.name[:2], scenario.input) == ("a ", "Why?")
+    assert list(suite.scenario_rules) == [scenario.name]
+
+
 def test_a_schema_in_a_file_is_the_same_as_one_inline():
     beside = load("outputSchema: shape.json", shape='\ufeff{\r\n\t"maximum": 1e3\r\n}')
     assert beside.fingerprint == load("outputSchema: {maximum: 1000.0}").fingerprint

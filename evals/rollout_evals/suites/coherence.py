@@ -14,6 +14,7 @@ from rollout_evals.suites.model import (
     MAX_CRITERIA,
     MAX_TRIALS,
     SuiteFile,
+    as_name,
 )
 from rollout_evals.suites.problems import Place, suggest
 from rollout_evals.suites.suite import SCHEMA_RULE
@@ -94,8 +95,8 @@ def _check_unique(document: Document, named: list[tuple[Place, Part]], kind: str
     first: dict[str, Place] = {}
     for place, part in named:
         name = part.get("name")
-        if isinstance(name, str) and first.setdefault(name, place) != place:
-            line = document.line((*first[name], "name"))
+        if isinstance(name, str) and (other := first.setdefault(as_name(name), place)) != place:
+            line = document.line((*other, "name"))
             document.report((*place, "name"), f"the {kind} on line {line} is also named {name}")
 
 

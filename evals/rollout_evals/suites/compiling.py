@@ -35,12 +35,12 @@ class RuleCompiler:
                 self._document.report(("rules", error.rule), f"rule {error.rule}: {error}")
             return RuleSet(())
 
-    def by_scenario(self) -> dict[str, RuleSet]:
+    def by_position(self) -> dict[int, RuleSet]:
         found = {}
         for place, scenario in parts(self._document.data.get("scenarios"), "scenarios"):
             rules = self._sound_rules(place, scenario)
             if rules and isinstance(compiled := self._compile(rules), RuleSet):
-                found[str(scenario.get("name"))] = compiled
+                found[int(place[-1])] = compiled
             if scenario.get("expected") is None and self._reads_expected(rules):
                 self._document.report(
                     (*place, "rules"), "a rule reads expected, which this scenario does not have"

@@ -32,11 +32,12 @@ def load_suite(name: str, read: Read) -> Suite:
     file = validate(document)
     check_parts(document)
     compiler = RuleCompiler(document)
-    rules, scenario_rules = compiler.suite_wide(schema), compiler.by_scenario()
+    rules, own = compiler.suite_wide(schema), compiler.by_position()
     if file and not document.problems:
         check_whole(document, file)
     if not file or document.problems:
         raise SuiteError(document.problems)
+    scenario_rules = {file.scenarios[position].name: its for position, its in own.items()}
     return Suite(file.name or PurePath(name).stem, file, rules, scenario_rules, name)
 
 

@@ -17,8 +17,14 @@ FAITHFULNESS = "faithfulness"
 BUILT_IN_CRITERIA = (FAITHFULNESS, "relevancy")
 
 
+def as_name(text: str) -> str:
+    return text.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _check_name(name: str) -> str:
-    if not name.strip() or not name.replace("\N{NO-BREAK SPACE}", " ").isprintable():
+    name = as_name(name)
+    # Emoji and several scripts need the joiners.
+    if not name.strip() or not re.sub("[\u200c\u200d]", "", name).isprintable():
         raise ValueError("must be one line of visible text")
     return name
 
