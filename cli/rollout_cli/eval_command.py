@@ -93,7 +93,7 @@ def evaluate(
         chosen = selecting.narrowed(whole, scenario or (), repeats, concurrency, tier)
         files = ReportFiles({"json": json, "junit": junit, "html": html}, inputs=(suite, results))
         judging = chosen.file.judge
-        judge = judging and open_judge(judging.model, judge_url, cache_dir, no_cache)
+        judge = open_judge(judging.model, judge_url, cache_dir, no_cache) if judging else None
         nats = agents.Nats(subject, results_subject, nats_url, config, connection, send_anyway)
         with reserving_stdout() as stdout:
             tested = agents.choose(suite, whole, chosen, agent, results, nats)

@@ -224,6 +224,14 @@ def test_an_agents_text_stays_text(evaluate, form):
     assert shown.replace("\x1b", "\\x1b") in result.stdout
 
 
+def test_the_json_is_ascii_and_keeps_any_text(evaluate):
+    output = {"decision": "\u00e9\x9b\x1b\U0001f600"}
+    result = evaluate("-o json", records=(OLD | {"output": output}, NEW))
+    assert result.stdout.isascii()
+    (run,) = json.loads(result.stdout)["scenarios"][0]["trials"][0]["runs"]
+    assert run["record"]["output"] == output
+
+
 def test_a_long_table_shows_the_failures_and_counts_the_rest(evaluate):
     records = [*(OLD | {"task_id": f"t{n}"} for n in range(80)), PAYING | {"task_id": "the last"}]
     result = evaluate("", {"rules": SUITE["rules"]}, records)
@@ -251,4 +259,5 @@ def test_nothing_that_an_agent_prints_or_returns_corrupts_the_json(tmp_path):
     command = [sys.executable, *shlex.split("-m rollout_cli eval suite.yaml -o json")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert json.loads(done.stdout, parse_constant=pytest.fail)["verdict"] == "passed", done.stderr
+    assert json.loads(done.stdout)["scenarios"][0]["trials"][0]["runs"][0]["record"]["task_id"]
     assert all(word in done.stderr for word in ("importing", "beneath", "exiting"))

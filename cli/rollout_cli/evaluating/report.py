@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from rollout_analyzers.wording import format_count
-from rollout_cli.output import serialized, write
-from rollout_cli.reports.eval_document import eval_cases, eval_document
+from rollout_cli.output import write
+from rollout_cli.reports.eval_document import eval_cases, eval_json
 from rollout_cli.reports.eval_page import eval_page
 from rollout_cli.reports.junit import as_junit
 from rollout_evals.evaluation import Evaluation
@@ -51,7 +51,7 @@ class Report:
 
     def text(self, form: str) -> str:
         if form == "json":
-            return serialized(eval_document(self.evaluation, self.advisory), form)
+            return eval_json(self.evaluation, self.advisory)
         if form == "junit":
             return as_junit(self.evaluation.suite, eval_cases(self.evaluation))
         from rollout_cli.reports.web import as_html

@@ -1,17 +1,21 @@
 """An evaluation for programs. The fields are spelled out, so that no model's change alters them."""
 
+import contextlib
+import json
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
+from rollout_analyzers.rules import Finding
 from rollout_cli.reports.junit import Case, CaseState
 from rollout_evals.evaluation import Evaluation, Run, ScenarioResult, State
 
 FORMAT_VERSION = 1
 
+_BEYOND_ASCII = re.compile(r"[^\0-~]+")
 _CASE_STATES: dict[State, CaseState] = {
     "Passed": "passed",
     "Failed": "failed",
@@ -19,7 +23,13 @@ _CASE_STATES: dict[State, CaseState] = {
 }
 
 
-def eval_document(evaluation: Evaluation, advisory: Mapping[str, str]) -> dict[str, Any]:
+def eval_json(evaluation: Evaluation, advisory: Mapping[str, str]) -> str:
+    # The standard library indents in Python, which takes longer than checking the results did.
+    text = to_json(_document(evaluation, advisory), indent=2).decode()
+    return _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text) + "\n"
+
+
+def _document(evaluation: Evaluation, advisory: Mapping[str, str]) -> dict[str, Any]:
     rates = "passed failed undecided pass_rate best_pass_rate mean_scores"
     spending = "input_tokens output_tokens amount unmeasured"
     return {
@@ -57,22 +67,32 @@ def _run(run: Run) -> dict[str, Any]:
     return {
         "state": run.state.lower(),
         **_fields(run, "run_id duration_ms unavailable"),
-        "findings": [asdict(each) | {"state": each.state.lower()} for each in run.findings],
+        "findings": [_finding(each) for each in run.findings],
         "scores": [_fields(each, "criterion value threshold reason cached") for each in run.scores],
         "record": run.record and plain_record(run.record),
     }
 
 
+def _finding(finding: Finding) -> dict[str, str]:
+    detail = finding.detail.encode(errors="backslashreplace").decode()
+    return {"rule": finding.rule, "state": finding.state.lower(), "detail": detail}
+
+
 def plain_record(record: BaseModel) -> dict[str, Any]:
     """A field that cannot be JSON is left out, so that one odd output does not cost the report."""
-    fields = {}
-    for name, value in record:
-        if value is not None:
-            try:
-                fields[name] = from_json(to_json(value, inf_nan_mode="null", fallback=repr))
-            except ValueError:
-                continue
-    return fields
+    fields = {name: value for name, value in vars(record).items() if value is not None}
+    with contextlib.suppress(ValueError):
+        return _plain(fields)
+    usable: dict[str, Any] = {}
+    for name, value in fields.items():
+        with contextlib.suppress(ValueError):
+            usable |= _plain({name: value})
+    return usable
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = from_json(to_json(fields, inf_nan_mode="null", fallback=repr))
+    return plain
 
 
 def eval_cases(evaluation: Evaluation) -> Iterator[Case]:

@@ -21,9 +21,9 @@ from agentrollout.stopping import close
 from agentrollout.subscribing import Answer
 from rollout_api.connections import NatsConnection
 from rollout_api.subjects import covers
-from rollout_backends.awaited_records import AwaitedRecords, MalformedRecordError
 from rollout_backends.jetstream import TIMEOUT_SECONDS, JetStream
 from rollout_backends.nats_login import read_login
+from rollout_evals.agents.awaited_records import AwaitedRecords, MalformedRecordError
 from rollout_evals.agents.interface import AgentUnavailableError
 from rollout_evals.agents.nats_listeners import is_unread, stream_of
 from rollout_evals.agents.payloads import Payload, payload_of
