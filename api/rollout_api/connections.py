@@ -200,6 +200,23 @@ class FirestoreConnection(Connection):
         )
 
 
+class JudgeConnection(Connection):
+    url: HttpUrl
+    """An OpenAI-compatible endpoint, such as `https://api.openai.com/v1`."""
+    api_key_file: Path | None = None
+    tls: Tls | None = None
+    models: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
+    """The models that a suite may name."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.tls and self.url.scheme != "https":
+            raise ValueError("tls needs a url that starts with https://")
+        if self.url.username or self.url.password:
+            raise ValueError("give apiKeyFile, not credentials in url")
+        return self
+
+
 _C = TypeVar("_C", bound=Connection)
 
 
@@ -207,6 +224,7 @@ class Connections(Model):
     nats: Annotated[dict[DnsLabel, NatsConnection], Field(min_length=1)]
     prometheus: dict[DnsLabel, PrometheusConnection] = {}
     firestore: dict[DnsLabel, FirestoreConnection] = {}
+    judges: dict[DnsLabel, JudgeConnection] = {}
     notifications: dict[DnsLabel, NotificationTarget] = {}
 
     def nats_for(self, name: str, namespace: str) -> NatsConnection:
@@ -221,9 +239,20 @@ class Connections(Model):
     def firestore_for(self, name: str, namespace: str) -> FirestoreConnection:
         return _choose("Firestore", self.firestore, name, namespace)
 
+    def judge_for(self, name: str, namespace: str, model: str) -> JudgeConnection:
+        connection = _choose("judge", self.judges, name, namespace)
+        if model not in connection.models:
+            raise ConfigurationError(
+                f"Judge connection {name} does not list the model {model} (it has: "
+                f"{', '.join(connection.models)}). Name one of those in the suite, or add it to "
+                "the operator's configuration."
+            )
+        return connection
+
     def describe(self) -> Iterator[str]:
         """For the log, so with no credentials."""
-        for kind, connections in (("NATS", self.nats), ("Prometheus", self.prometheus)):
+        servers = (("NATS", self.nats), ("Prometheus", self.prometheus), ("Judge", self.judges))
+        for kind, connections in servers:
             for name, connection in connections.items():
                 settings = connection.to_wire() | {
                     "url": f"{connection.url.host}:{connection.url.port}"

@@ -88,7 +88,7 @@ class Keep(Model):
 
 
 class Isolation(Model):
-    """Shadow and control pods get nothing real that is not replaced or kept here, by name."""
+    """Isolated pods get nothing real that is not replaced or kept here, by name."""
 
     keep: Keep = Keep()
     overrides: Overrides = Overrides()

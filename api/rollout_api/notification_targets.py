@@ -11,6 +11,8 @@ from rollout_api.model import DnsLabel, Model
 MAX_URL_LENGTH = 2000
 
 Transition = Literal[
+    "CheckStarted",
+    "CheckPassed",
     "ShadowStarted",
     "ShadowPassed",
     "CanaryStarted",

@@ -255,6 +255,11 @@ class Spec(Model):
                 "is required with shadow (`isolation: {}` keeps nothing of production's)",
                 ".isolation",
             ),
+            rule(
+                "!has(self.checks) || has(self.isolation)",
+                "is required with checks (`isolation: {}` keeps nothing of production's)",
+                ".isolation",
+            ),
         )
     )
 

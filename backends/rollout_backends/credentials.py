@@ -4,7 +4,7 @@ import re
 import ssl
 from pathlib import Path
 
-from rollout_api.connections import MAX_FILE_BYTES, Tls
+from rollout_api.connections import MAX_FILE_BYTES, JudgeConnection, Tls
 
 
 class CredentialsError(Exception):
@@ -41,6 +41,11 @@ def read_password(path: Path) -> str:
 
 def read_token(path: Path) -> str:
     return read_password(path).strip()
+
+
+def read_judge_login(connection: JudgeConnection) -> tuple[str | None, ssl.SSLContext | None]:
+    key = read_token(connection.api_key_file) if connection.api_key_file else None
+    return key, tls_context(connection.tls) if connection.tls else None
 
 
 def tls_context(tls: Tls) -> ssl.SSLContext:

@@ -44,6 +44,11 @@ class Names:
         return f"{self.namespace}.{self.rollout}"
 
     @property
+    def reasons_key(self) -> str:
+        """In the verdicts' bucket: why the last check's scenarios failed."""
+        return f"{self.route_key}.reasons"
+
+    @property
     def lanes_stream(self) -> str:
         """Both lanes. Each has a consumer with its track's name."""
         return self._stream("lanes")
@@ -69,6 +74,15 @@ class Names:
     def held_stream(self) -> str:
         """Core NATS has this in place of the lanes: a marker for each task in a pod's hand."""
         return self._stream("held")
+
+    @property
+    def bookmark_stream(self) -> str:
+        """With a push consumer: up to where the routers know that it has skipped no task."""
+        return self._stream("bookmark")
+
+    @property
+    def bookmark_subject(self) -> str:
+        return self.subject("bookmark")
 
     @property
     def tally_subject(self) -> str:

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ class Probes:
     async def ensure(self, run: str, origin: Origin, policy: DeliveryPolicy) -> None:
         """What another `run` left is deleted."""
         existing = await self._jetstream.find_own(self._stream)
-        if existing and existing["config"].get("description") != run:
+        if not existing or existing["config"].get("description") != run:
             await self.delete()
         await self._jetstream.ensure_stream(
             {
@@ -92,6 +93,8 @@ class Probes:
     ) -> None:
         """As a router would pass it on. Does nothing if that id was sent before."""
         headers = _as_routed(tasks, task_id, headers)
+        if tasks.id_from and tasks.id_from.json_pointer:
+            data = _with_id(data, tasks.id_from.json_pointer, task_id)
         client = self._jetstream.client
         size = len(data) + sum(len(f"{n}: {v}\r\n".encode()) for n, v in headers.items())
         if size + _ROOM_FOR_OUR_HEADERS > client.max_payload:  # It would close the connection.
@@ -199,15 +202,27 @@ class Probes:
         return self._subject("task", hashlib.sha256(task_id.encode()).hexdigest()[:32])
 
 
+def _with_id(data: bytes, pointer: str, task_id: str) -> bytes:
+    """An id that the payload has is left, because the right answer may depend on it."""
+    *path, last = (token.replace("~1", "/").replace("~0", "~") for token in pointer.split("/")[1:])
+    with contextlib.suppress(ValueError, RecursionError):
+        whole = part = json.loads(data)
+        for token in path:
+            part = part.setdefault(token, {}) if isinstance(part, dict) else None
+        if isinstance(part, dict) and last not in part:
+            part[last] = task_id
+            return json.dumps(whole, ensure_ascii=False).encode()
+    return data
+
+
 def _as_routed(tasks: Tasks, task_id: str, given: Mapping[str, str]) -> dict[str, str]:
     """The id also goes into `idFrom`'s header, for an agent that reports what it finds there."""
     id_header = tasks.id_from.header if tasks.id_from else None
     ours = dict.fromkeys(filter(None, (contract.HEADER_TASK_ID, id_header)), task_id)
     if sticky := tasks.sticky_header:
-        key = next((v for n, v in given.items() if n.lower() == sticky.lower()), task_id)
-        # Repeats of one scenario must not continue each other's conversation.
-        key = key if key == task_id else f"{task_id}:{key}"
-        ours |= {sticky: key, contract.HEADER_KEY: key} | ours
+        # The key is the task's own, so that repeats do not continue each other's conversation.
+        value = next((v for name, v in given.items() if name.lower() == sticky.lower()), task_id)
+        ours = {sticky: value, contract.HEADER_KEY: task_id} | ours
     replaced = {name.lower() for name in ours}
     kept = {
         name: value

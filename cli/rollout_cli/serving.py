@@ -67,6 +67,7 @@ def operator(
 ) -> None:
     """Run the operator, which judges canaries and sets their share."""
     from rollout_api.connections import ConfigurationError
+    from rollout_backends.credentials import read_judge_login
     from rollout_backends.nats_login import read_login
     from rollout_backends.prometheus.session import open_session
 
@@ -77,6 +78,7 @@ def operator(
         connections = read_connections(config, nats_url, prometheus_url)
         _check_files("NATS", connections.nats, read_login)
         _check_files("Prometheus", connections.prometheus, partial(open_session, namespace="any"))
+        _check_files("Judge", connections.judges, read_judge_login)
         from rollout_operator import service
 
         _start_logging(connections, log_format)

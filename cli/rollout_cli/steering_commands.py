@@ -48,6 +48,9 @@ def promote(
     target: Target,
     name: Name,
     revision: Revision = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Refuse unless it is still being checked.")
+    ] = False,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Refuse unless it is still in its shadow.")
     ] = False,
@@ -56,12 +59,14 @@ def promote(
 ) -> Exit:
     """Approve the candidate.
 
-    A shadow goes on to the canary. A canary becomes stable, and is recorded as unproven if it has
-    not passed. The approval names one revision and attempt, and is recorded with your user name.
+    A check or a shadow goes on to the next stage. A canary becomes stable, and is recorded as
+    unproven if it has not passed. The approval names one revision and attempt, and is recorded with
+    your user name.
     """
-    return _request(
-        target, "promote-shadow" if shadow else "promote", name, revision, timeout, output
-    )
+    if check and shadow:
+        raise typer.BadParameter("give --check or --shadow, not both")
+    command = "promote-check" if check else "promote-shadow" if shadow else "promote"
+    return _request(target, command, name, revision, timeout, output)
 
 
 abort = _about_an_attempt("abort", "Roll the candidate back.")

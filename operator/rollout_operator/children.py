@@ -110,13 +110,16 @@ def deployment(
     restarted_at: datetime | None = None,
     *,
     is_pushed: bool = False,
+    record_details: tuple[str, ...] = (),
 ) -> Document:
-    """Raises `IsolationError` for a shadow or control that has an isolation fault."""
+    """Raises `IsolationError` for an isolated track that has an isolation fault."""
     is_isolated = track in ISOLATED_TRACKS
     template = revision.template_on_snapshots(owner.names.rollout, _template(spec, track, revision))
     environment = _environment(owner.names, spec, track, revision.id)
     if is_isolated:
         environment |= _isolated_environment(spec, attempt)
+    if details := contract.DETAILS if track == "check" else record_details:
+        environment[contract.ENV_RECORD_DETAILS] = ",".join(details)
     if is_pushed:
         subject = owner.names.deliver_subject(track)
         environment |= {contract.ENV_SUBJECT: subject, contract.ENV_QUEUE: track}
@@ -214,7 +217,7 @@ def _equip(
 
 def _template(spec: Spec, track: Track, revision: Revision) -> Document:
     if track in ISOLATED_TRACKS:
-        return isolated_template(spec, revision, is_own_template=track == "shadow")
+        return isolated_template(spec, revision, is_own_template=track != "control")
     if track == "canary":
         return overridden(revision.template, spec.canary.overrides)
     return revision.template

@@ -70,6 +70,12 @@ class Reconciler:
                 # An edit to a ConfigMap must not wait for its rollout's first pass.
                 self._memory(names, rollout).config_maps = config_maps_watched(rollout["spec"])
 
+    async def close(self) -> None:
+        """Stop what runs between passes."""
+        for memories in self._memories.values():
+            for memory in memories.values():
+                await memory.stop_check()
+
     @property
     def with_share(self) -> Collection[Names]:
         """Those that have a lease to renew, or a share to end."""
@@ -126,6 +132,9 @@ class Reconciler:
             await self._forget(names)
             return None
 
+        former = self._memories.get(names.namespace, {}).get(names)
+        if former and former.uid != rollout["metadata"]["uid"]:
+            await former.stop_check()
         this = self._begin(kube, names, rollout, wake)
         now = to_milliseconds(datetime.now(UTC))
         mark = await mark_lanes(this)
@@ -168,6 +177,8 @@ class Reconciler:
         for witness in self._witnesses:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
+        if memory:
+            await memory.stop_check()
         if memory and memory.alarm:
             await memory.alarm[1].close()
         if memory and (broker := self._brokers.get(memory.connection)):

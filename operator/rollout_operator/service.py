@@ -129,6 +129,7 @@ class _Operator:
                 self._witnesses,
                 settings.max_concurrent,
             )
+            stack.push_async_callback(reconciler.close)
             if not await run_until(self._stop, self._start(reconciler)):
                 return
 

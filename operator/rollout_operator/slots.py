@@ -25,8 +25,7 @@ class Slots:
 def _takes_a_slot(status: Status) -> bool:
     """One that waits for a person takes none. When it goes on, the limit may be passed."""
     candidate = status.candidate
-    has_begun = candidate and (
-        candidate.launched or (candidate.shadow and candidate.shadow.launched)
-    )
+    stages = (candidate, candidate.check, candidate.shadow) if candidate else ()
+    has_begun = any(stage and stage.launched for stage in stages)
     stands_still = any(c.reason in _STANDING_STILL for c in status.conditions)
-    return bool(has_begun) and not status.raised("Held") and not stands_still
+    return has_begun and not status.raised("Held") and not stands_still

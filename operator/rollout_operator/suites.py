@@ -10,7 +10,7 @@ from rollout_api.status import Fault
 from rollout_operator.revisions import Document
 
 if TYPE_CHECKING:
-    from rollout_evals.suites.loading import Suite
+    from rollout_evals.suites.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Gate:
     suite: "Suite"
     advisory: Mapping[str, str]
     """The criteria that have no current calibration, and why."""
+
+    @property
+    def needs_judge(self) -> bool:
+        """One of its criteria can stop a rollout."""
+        return any(criterion.name not in self.advisory for criterion in self.suite.criteria)
 
 
 def missing_suite(checks: Checks) -> Fault:
@@ -29,7 +34,9 @@ def missing_suite(checks: Checks) -> Fault:
 
 
 def open_gate(checks: Checks, config_map: Document) -> Gate | Fault:
-    from rollout_evals.suites.loading import SuiteError, load_suite
+    from rollout_evals.judging.calibration import advisory_criteria
+    from rollout_evals.suites.loading import load_suite
+    from rollout_evals.suites.problems import SuiteError
 
     texts, binaries = config_map.get("data") or {}, config_map.get("binaryData") or {}
 
@@ -51,8 +58,4 @@ def open_gate(checks: Checks, config_map: Document) -> Gate | Fault:
         suite = load_suite(checks.suite, read)
     except SuiteError as error:
         return Fault(reason="SuiteInvalid", message=f"In ConfigMap {checks.config_map}, {error}")
-    if not suite.file.judge:
-        return Gate(suite, {})
-    from rollout_evals.judging.calibration import advisory_criteria
-
     return Gate(suite, advisory_criteria(suite, read))

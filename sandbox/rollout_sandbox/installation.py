@@ -31,12 +31,14 @@ class Installation(Cluster):
         firestore_emulator: str | None = None,
         max_concurrent: int = 0,
         notifications: dict[str, Any] | None = None,
+        judges: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(directory)
         self._lease = lease
         self._firestore_emulator = firestore_emulator
         self._max_concurrent = max_concurrent
         self._notifications = notifications or {}
+        self._judges = judges or {}
         self._config = self._home / "connections.yaml"
         self.operator_port, self.router_port = Port(), Port()
 
@@ -79,6 +81,7 @@ class Installation(Cluster):
             "nats": {"default": everyone | {"url": self.nats.url, "subjects": [">"]}},
             "prometheus": {"default": everyone | {"url": self.prometheus.url, "delay": "2s"}},
             "notifications": self._notifications,
+            "judges": self._judges,
         }
         if self._firestore_emulator:
             firestore = {

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from inbox import Inbox
+from judge_server import JudgeServer
 from rollout_sandbox.firestore_server import FirestoreServer
 from rollout_sandbox.installation import Installation
 from rollout_sandbox.traffic import Traffic
@@ -21,15 +22,22 @@ def inbox():
 
 
 @pytest.fixture(scope="session")
-def sandbox(request, tmp_path_factory, inbox):
+def judge():
+    with JudgeServer() as serving:
+        yield serving
+
+
+@pytest.fixture(scope="session")
+def sandbox(request, tmp_path_factory, inbox, judge):
     has_firestore = not FirestoreServer.missing()
     emulator = request.getfixturevalue("firestore_server").address if has_firestore else None
     targets = {
         "webhook": {"namespaces": ["*"], "webhookUrl": f"http://{inbox.address}/webhook"},
         "chat": {"namespaces": ["*"], "appriseUrl": f"json://{inbox.address}/chat"},
     }
+    judges = {"default": {"namespaces": ["*"], "url": judge.url, "models": ["judge-model"]}}
     directory = tmp_path_factory.mktemp("sandbox")
-    with Installation(directory, "6s", emulator, notifications=targets) as running:
+    with Installation(directory, "6s", emulator, notifications=targets, judges=judges) as running:
         yield running
         log = running.operator.log_path.read_text() + running.router.log_path.read_text()
         assert "Traceback" not in log

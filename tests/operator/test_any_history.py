@@ -23,6 +23,7 @@ from hypothesis.stateful import (
 import simulated_rollout
 from rollout_api.status import Fault
 from rollout_operator.planning.world import Pod, Workload
+from simulated_checks import CHECKS, suite
 from simulated_phases import quick, shadowed
 from simulated_pods import Agent
 from simulated_promises import Promises, works
@@ -43,6 +44,7 @@ AGENTS = {
     "unbound": Agent(binds=False),
     "changed": Agent(error_rate=0, tools=("refund",)),
     "trespassing": Agent(error_rate=0, trespasses=True),
+    "inventing": dataclasses.replace(FLAWLESS, passes_checks=False),
     "mute": Agent(reports=0),
 }
 FAULT = Fault(reason="Injected", message="Something is missing.")
@@ -54,13 +56,15 @@ OUTAGES = [
     ("look_fault", Fault(reason="PrometheusUnreachable", message="It does not answer.")),
     ("shadow_fault", FAULT),
     ("store_fault", FAULT),
+    ("suite_fault", FAULT),
+    ("judge_fault", FAULT),
     ("has_router", False),
     ("spill", 0.5),
     ("is_consumer_shared", True),
     ("tasks_a_minute", 0),
     ("seen", {"has_slot": False}),
 ]
-TRACKS = ["stable", "canary", "shadow", "control"]
+TRACKS = ["stable", "canary", "check", "shadow", "control"]
 SETTINGS = {
     "tasks_a_minute": 120,
     "progressDeadline": "1m",
@@ -94,6 +98,7 @@ SHADOW_EDITS = [
 ]
 EDITS = st.one_of(
     st.sampled_from([{"paused": True}, {"paused": False}, *({"replicas": n} for n in (0, 1, 12))]),
+    st.sampled_from([CHECKS, {"checks": None}]),
     st.sampled_from([{"canary": edit} for edit in CANARY_EDITS]),
     st.sampled_from(
         [{"shadow": None}, *({"shadow": SHADOW | e, "isolation": {}} for e in SHADOW_EDITS)]
@@ -117,16 +122,20 @@ class AnyHistory(RuleBasedStateMachine):
     @initialize(
         has_shadow=st.booleans(),
         policies=st.lists(st.sampled_from(POLICIES), max_size=3),
-        revision=st.sampled_from(["good", "broken", "changed", "mute"]),
+        revision=st.sampled_from(["good", "broken", "changed", "mute", "inventing"]),
+        has_checks=st.booleans(),
     )
-    def install(self, has_shadow, policies, revision):
+    def install(self, has_shadow, policies, revision, has_checks=False):
         spec = SETTINGS | {"canary": CANARY}
         rollout = shadowed(FIRST, SHADOW, **spec) if has_shadow else quick(FIRST, **spec)
         for policy in policies:
             rollout.edit(canary=policy)
+        if has_checks:
+            rollout.edit(**CHECKS)
         self.rollout, self.promises = rollout, Promises(rollout)
         self.requests = ["promote/v1/0"]
-        (rollout.start_shadow if has_shadow else rollout.start_canary)(AGENTS[revision], revision)
+        start = rollout.start_shadow if has_shadow else rollout.start_canary
+        (rollout.start_check if has_checks else start)(AGENTS[revision], revision)
 
     @rule(wait=st.sampled_from(["90s", "3m"]))
     def go_on(self, wait):
@@ -144,6 +153,11 @@ class AnyHistory(RuleBasedStateMachine):
         self.rollout.edit(**changes)
         self.go_on(wait)
 
+    @rule(scenarios=st.sampled_from([2, 0, 1]), wait=WAITS)
+    def edit_the_suite(self, scenarios, wait):
+        self.rollout.checks.suite = suite(scenarios)
+        self.go_on(wait)
+
     @rule(verb=st.sampled_from(VERBS), wait=WAITS)
     def ask(self, verb, wait):
         status = self.rollout.status
@@ -154,7 +168,11 @@ class AnyHistory(RuleBasedStateMachine):
         self.rollout.request = self.requests[-1]
         self.go_on(wait)
 
-    @rule(age=st.integers(0, 5), suffix=st.sampled_from(["/again", "", "/shadow"]), wait=WAITS)
+    @rule(
+        age=st.integers(0, 5),
+        suffix=st.sampled_from(["/again", "", "/shadow", "/check"]),
+        wait=WAITS,
+    )
     def ask_what_may_be_stale(self, age, suffix, wait):
         self.rollout.request = self.requests[-1 - age % len(self.requests)] + suffix
         self.go_on(wait)
@@ -190,6 +208,7 @@ class AnyHistory(RuleBasedStateMachine):
         rollout = self.rollout
         rollout.source_fault = rollout.template_fault = rollout.look_fault = None
         rollout.shadow_fault = rollout.store_fault = rollout.request = None
+        rollout.suite_fault = rollout.judge_fault = None
         rollout.has_router, rollout.spill, rollout.is_consumer_shared = True, 0, False
         rollout.tasks_a_minute, rollout.lost, rollout.seen = SETTINGS["tasks_a_minute"], set(), {}
         for track in TRACKS:

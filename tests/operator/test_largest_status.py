@@ -6,27 +6,29 @@ from typing import Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from rollout_analyzers.rules import MAX_RULES, VARIABLES
 from rollout_analyzers.staging import ROUTED, compacted
 from rollout_api.breakdown import Breakdown
-from rollout_api.evidence import Sample, Stage, Sums
-from rollout_api.metrics import MAX_CUSTOM_METRICS, SHAPES, Metric
+from rollout_api.evidence import RuleCounts, Sample, Stage, Sums
+from rollout_api.metrics import MAX_CUSTOM_METRICS, RULE_VIOLATIONS, SHAPES, Metric
 from rollout_api.sizes import stored_size
 from rollout_api.status import MAX_MESSAGE_LENGTH, Status
 from rollout_operator.planning.measuring import MAX_STAGES
 from rollout_operator.planning.steps import MAX_HISTORY
 
 CUSTOM = [str(number).rjust(40, "m") for number in range(MAX_CUSTOM_METRICS)]
-METRICS = [*SHAPES, *CUSTOM]
-MEANS = [metric for metric in METRICS if SHAPES.get(metric, "Mean") == "Mean"]
+METRICS = [*SHAPES, *CUSTOM, RULE_VIOLATIONS]
+MEANS = [metric for metric in METRICS if metric in CUSTOM or SHAPES.get(metric) == "Mean"]
 BROKEN_DOWN = [metric for metric in METRICS if metric != Metric.CONTEXT_UTILIZATION]
 
 # A new list must be given its bound here.
 ITEMS = dict.fromkeys(["validators", "cleared", "failed_advisories", "queries"], len(METRICS))
 ITEMS |= {"checks": len(METRICS) + 10, "history": MAX_HISTORY, "stages": 0, "changes": 8}
-ITEMS |= {"hidden": 5, "former_stable": 5, "findings": 10, "conditions": 7}
+ITEMS |= {"hidden": 5, "former_stable": 5, "findings": 12, "conditions": 7}
+ITEMS |= {"failures": 10, "advisory": 10, "record_details": 3}
 LENGTHS = dict.fromkeys(["message", "warning", "queries"], MAX_MESSAGE_LENGTH)
 LENGTHS |= {"summary": 400, "path": 400, "basis": 400, "changes": 200, "hidden": 200}
-LENGTHS |= {"request": 129}
+LENGTHS |= {"request": 129, "failures": 300, "advisory": 300}
 LONG = 1.2345678901234567e-05
 SCALARS = {int: 10**9, float: LONG, bool: True, datetime: datetime.now(UTC)}
 
@@ -49,7 +51,10 @@ def largest(kind, name=""):
 def full_sample():
     sums = Sums(count=10**9, total=LONG, squares=LONG)
     parts = {"input": 10**9, "output": 10**9}
-    return Sample(tasks=10**9, sums=dict.fromkeys(METRICS, sums), token_parts=parts)
+    counts = dict.fromkeys(("records", "completed", "undecided"), 10**9)
+    broken = dict.fromkeys(map(str, range(MAX_RULES)), 10**9)
+    rules = RuleCounts(**counts, broken=broken, lacking=dict.fromkeys(VARIABLES, 10**9))
+    return Sample(tasks=10**9, sums=dict.fromkeys(METRICS, sums), token_parts=parts, rules=rules)
 
 
 def full_breakdown(metrics, first=0):

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from rollout_api.status import Phase
+from simulated_checks import CHECKS
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, GOOD, Rollout
 
@@ -32,6 +33,8 @@ def regressed() -> Rollout:
 
 def in_phase(phase: Phase) -> Rollout:
     """Where there has been an attempt, it is the first, and of `v2`."""
+    if phase == "Checking":
+        return quick(**CHECKS).start_check()
     if phase == "Shadow":
         return shadowed().start_shadow()
     rollout = quick(Agent(crashes=phase == "Degraded"))

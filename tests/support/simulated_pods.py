@@ -30,6 +30,7 @@ class Agent:
     output_valid: bool = True
     trespasses: bool = False
     """In isolation, it pulls production's tasks."""
+    passes_checks: bool = True
 
 
 @dataclass

@@ -13,6 +13,7 @@ from simulated_pods import SECOND, Agent
 from simulated_rollout import BROKEN, Rollout
 
 _FAULTS_OF_PODS = ("CrashLoop", "NotReady", "LaneNotUsed", "PromotionFailed", "Silent")
+_OF_CANDIDATE = {"canary", "shadow", "check"}
 
 
 def works(agent: Agent) -> bool:
@@ -47,6 +48,8 @@ class Promises:
         self._counted_until = rollout.now
         self.sabotaged: set[str] = set()
         """The tracks that were broken alone, which no planner can tell from a bad revision."""
+        self._unchecked: set[int] = set()
+        """The attempts that the user let go on without a check."""
         rollout.inspect_pass = self._inspect
 
     def _inspect(self, before: Status, world: World, planned: Plan) -> None:
@@ -57,6 +60,7 @@ class Promises:
         self._no_promotion_without_evidence(this)
         self._an_outage_decides_nothing(this)
         self._a_shadow_gets_nothing_real(this)
+        self._no_real_task_reaches_an_unchecked_candidate(this)
         self._what_the_user_owns_is_left_alone(this)
         self._every_verdict_explains_itself(this, planned)
 
@@ -69,7 +73,7 @@ class Promises:
 
     def _no_task_is_lost(self, this: _Pass) -> None:
         rollout, queues, targets = self._rollout, this.world.queues, this.targets
-        tracks = (targets.stable, targets.canary, targets.shadow, targets.control)
+        tracks = (targets.stable, targets.canary, targets.check, targets.shadow, targets.control)
         assert {track.revision for track in tracks if track} <= targets.revisions
         assert this.after.stable.revision in targets.revisions
         if queues and queues.stored:
@@ -145,7 +149,7 @@ class Promises:
             candidate = this.before.candidate
             if ending.reason == "PromotionFailed" and candidate.fixes_broken_stable:
                 continue  # It was forced on a stable that was down, and must not block the next.
-            its_tracks = {"stable"} if ending.reason == "PromotionFailed" else {"canary", "shadow"}
+            its_tracks = {"stable"} if ending.reason == "PromotionFailed" else _OF_CANDIDATE
             if ending.reason in _FAULTS_OF_PODS and not self.sabotaged & its_tracks:
                 assert not works(rollout.agents[ending.revision]), ending.message
 
@@ -159,6 +163,26 @@ class Promises:
             assert not (targets.route and targets.route.canary)
         if status.weight and not status.promotion and "Straight" not in status.path:
             assert status.candidate.shadow.passed
+
+    def _no_real_task_reaches_an_unchecked_candidate(self, this: _Pass) -> None:
+        rollout, status, targets, world = self._rollout, this.after, this.targets, this.world
+        if targets.check:
+            assert not (world.check_fault or world.has_foreign_pull)
+            assert not (targets.canary or targets.shadow or status.weight or status.promotion)
+        for ending in this.endings:
+            if ending.reason == "ScenariosFailed":
+                assert not rollout.agents[ending.revision].passes_checks
+        if not (candidate := status.candidate):
+            return
+        approval = f"promote/{candidate.revision}/{candidate.attempt}/"
+        is_approved = f"{world.request}/".startswith(approval) and status.request.accepted
+        has_no_scenarios = world.suite and not world.suite.file.scenarios
+        is_waived = is_approved or has_no_scenarios or candidate.skips_analysis or candidate.is_undo
+        is_exposed = targets.canary or targets.shadow or status.weight or status.promotion
+        if is_waived or (not rollout.spec.checks and (targets.canary or status.promotion)):
+            self._unchecked.add(candidate.attempt)
+        if is_exposed and rollout.spec.checks:
+            assert candidate.attempt in rollout.checks.passed | self._unchecked
 
     def _what_the_user_owns_is_left_alone(self, this: _Pass) -> None:
         spec = self._rollout.spec

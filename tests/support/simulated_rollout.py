@@ -25,6 +25,7 @@ from rollout_operator.planning.steps import is_shadowing
 from rollout_operator.planning.validating import due_validation
 from rollout_operator.planning.world import Change, Look, Queues, World
 from rollout_operator.risk import Risk
+from simulated_checks import SimulatedChecks
 from simulated_feed import SimulatedFeed
 from simulated_lanes import SimulatedLane, read_stage, result_of
 from simulated_pods import SECOND, Agent, SimulatedDeployment
@@ -83,6 +84,9 @@ class Rollout:
         self.seen: dict[str, Any] = {}
         """Further fields of the World."""
         self.shadow_fault: Fault | None = None
+        self.suite_fault: Fault | None = None
+        self.judge_fault: Fault | None = None
+        self.checks = SimulatedChecks()
         self.store_fault: Fault | None = None
         self.is_consumer_shared = False
         self.high_risk: set[str] = set()
@@ -93,6 +97,7 @@ class Rollout:
 
         self.stable = SimulatedDeployment(self.agents)
         self.canary = SimulatedDeployment(self.agents)
+        self.check = SimulatedDeployment(self.agents)
         self.shadow = SimulatedDeployment(self.agents)
         self.control = SimulatedDeployment(self.agents)
         self.chance = random.Random(seed)
@@ -190,6 +195,12 @@ class Rollout:
         self.until(lambda: self.last.targets.shadow)
         return self
 
+    def start_check(self, agent: Agent | None = None, revision: str = "v2") -> "Rollout":
+        self.reach("Healthy")
+        self.submit(revision, agent)
+        self.until(lambda: self.last.targets.check)
+        return self
+
     def pass_time(self, duration: timedelta) -> None:
         """With no operator."""
         at, end = _seconds(self.now), _seconds(self.now + duration)
@@ -236,7 +247,7 @@ class Rollout:
         self.writes += planned.status != before
         self.events += planned.events
         self.inspect_pass(before, world, planned)
-        for track in ("stable", "canary", "shadow", "control"):
+        for track in ("stable", "canary", "check", "shadow", "control"):
             if track not in self.lost:
                 getattr(self, track).apply(getattr(planned.targets, track), self.now)
         self.feed = self.feed if planned.targets.keeps_mirror else None
@@ -320,6 +331,7 @@ class Rollout:
             shadow=self.shadow.observe(self.now, deadline),
             control=self.control.observe(self.now, deadline),
         )
+        world = self.checks.observe(self, world)
         if not shadow or not status.stable:
             return world
         if revision := world.wanted or (candidate and candidate.revision):
@@ -329,8 +341,7 @@ class Rollout:
             world = dataclasses.replace(world, change=change)
         if self.shadow_fault or not is_shadowing(candidate) or not world.origin:
             return dataclasses.replace(world, shadow_fault=self.shadow_fault)
-        is_gone = world.shadow.is_gone and world.control.is_gone
-        may_start = is_gone and world.has_slot and not self.spec.paused
+        may_start = world.has_no_isolated_pods and world.has_slot and not self.spec.paused
         if not candidate.shadow.launched and not may_start:
             return world
         worker = self.shadow.worker
@@ -367,7 +378,7 @@ class Rollout:
 
     @property
     def _deployments(self) -> tuple[SimulatedDeployment, ...]:
-        return self.stable, self.canary, self.shadow, self.control
+        return self.stable, self.canary, self.check, self.shadow, self.control
 
 
 def _seconds(moment: datetime) -> float:

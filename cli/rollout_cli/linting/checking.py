@@ -39,14 +39,24 @@ class _Linter:
     def __init__(self, connect: Callable[[], Rollouts] | None) -> None:
         self._connect = connect
         self._rollouts: Rollouts | None = None
+        self._config_maps: dict[tuple[str, str], Document] = {}
 
-    def check_file(self, file: str, content: bytes) -> Iterator[Result]:
+    def read_file(self, content: bytes) -> list[Document] | ManifestError:
+        """Every file is read first, because a rollout's suite may be in a later one."""
         try:
             found = objects(content)
         except ManifestError as error:
-            yield Result(file, None, None, [str(error)])
+            return error
+        for document in found:
+            if document.get("kind") == "ConfigMap" and _has_address(document):
+                self._config_maps[_namespace(document), document["metadata"]["name"]] = document
+        return list(filter(_is_meant_as_ours, found))
+
+    def check_file(self, file: str, found: list[Document] | ManifestError) -> Iterator[Result]:
+        if isinstance(found, ManifestError):
+            yield Result(file, None, None, [str(found)])
             return
-        for rollout in filter(_is_meant_as_ours, found):
+        for rollout in found:
             metadata = rollout.get("metadata")
             name = str(metadata.get("name") or "") if isinstance(metadata, dict) else ""
             yield Result(file, name or None, *self._check(without_nulls(rollout)))
@@ -58,7 +68,11 @@ class _Linter:
         checked, problems = "server", self._ask_server(rollout)
         if problems is None:
             checked, problems = "offline", schema_problems(rollout)
-        return checked, problems or list(operator_problems(rollout["spec"]))
+        return checked, problems or list(operator_problems(rollout["spec"], self._beside(rollout)))
+
+    def _beside(self, rollout: Document) -> dict[str, Document]:
+        own = _namespace(rollout)
+        return {name: each for (space, name), each in self._config_maps.items() if space == own}
 
     def _ask_server(self, rollout: Document) -> list[str] | None:
         try:
@@ -77,7 +91,8 @@ class _Linter:
 
 def lint_files(paths: list[Path], connect: Callable[[], Rollouts] | None, form: str) -> Exit:
     linter = _Linter(connect)
-    results = [result for source in sources(paths) for result in linter.check_file(*source)]
+    files = [(file, linter.read_file(content)) for file, content in sources(paths)]
+    results = [result for file in files for result in linter.check_file(*file)]
     if not results:
         raise InputError(f"There is no {keys.KIND} in {', '.join(map(str, paths)) or 'the input'}.")
     lines = (line for result in results for line in result.lines())
@@ -88,6 +103,10 @@ def lint_files(paths: list[Path], connect: Callable[[], Rollouts] | None, form: 
 def _is_meant_as_ours(document: Document) -> bool:
     is_our_kind = str(document.get("kind")).lower() == keys.KIND.lower()
     return is_our_kind or keys.GROUP in str(document.get("apiVersion"))
+
+
+def _namespace(document: Document) -> str:
+    return str(document["metadata"].get("namespace") or "")
 
 
 def _has_address(rollout: Document) -> bool:

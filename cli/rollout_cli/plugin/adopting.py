@@ -63,7 +63,7 @@ def print_rollout(
     )
     after = _comments(
         "\nNATS permissions, if your server uses them. Give the agent's user both STABLE_USER and\n"
-        "the same with `canary` for `stable`. SHADOW_USER is needed only with spec.shadow.\n\n"
+        "the same with `canary` for `stable`. SHADOW_USER is for spec.shadow and spec.checks.\n\n"
         + permissions
     )
     if form == "json":  # It has no comments.

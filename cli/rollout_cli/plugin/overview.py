@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rollout_api import keys
-from rollout_api.status import Comparison, Report, Status
+from rollout_api.status import CheckReport, Comparison, Report, Status
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.drawing import literal, plain_table
 from rollout_cli.plugin.standing import Standing
@@ -17,6 +17,7 @@ from rollout_cli.reports.terminal import state_colour
 
 _PHASE_COLOURS = {
     "Healthy": "green",
+    "Checking": "blue",
     "Shadow": "magenta",
     "Canary": "cyan",
     "Promoting": "green",
@@ -30,6 +31,8 @@ def overview(standing: Standing, deployments: list[Document]) -> RenderableType:
     parts: list[RenderableType] = [_heading(standing), _facts(standing)]
     if status.stable and not (status.release and status.release.done):
         parts += ["", _tracks(standing, deployments)]
+    if status.check:
+        parts += ["", *_check(status.check)]
     if status.comparison:
         # Once there is a canary to show, both in full would not fit a screen.
         heading, checks = _comparison(status.comparison)
@@ -90,7 +93,10 @@ def _tracks(standing: Standing, deployments: list[Document]) -> Table:
     wanted = standing.document["spec"].get("replicas", 1)
     tracks = {"stable": (status.stable.revision, f"{status.ready_replicas}/{wanted}")}
     if status.candidate:
-        tracks["shadow" if status.phase == "Shadow" else "canary"] = status.candidate.revision, "-"
+        tracks[{"Checking": "check", "Shadow": "shadow"}.get(status.phase, "canary")] = (
+            status.candidate.revision,
+            "-",
+        )
     for deployment in deployments:
         labels, replicas = deployment["metadata"]["labels"], deployment["spec"]["replicas"]
         if replicas and (track := labels.get(keys.LABEL_TRACK)):
@@ -105,7 +111,9 @@ def _tracks(standing: Standing, deployments: list[Document]) -> Table:
 
 def _traffic(status: Status, track: str) -> tuple[str, str, str]:
     """The configured share, the measured share, and the tasks that were judged."""
-    if track in keys.ISOLATED_TRACKS:
+    if track == "check":
+        return "scenarios", "-", f"{status.check.finished:,}" if status.check else "-"
+    if track in keys.SHADOW_TRACKS:
         return "copies", "-", f"{status.comparison.verdict.pairs:,}" if status.comparison else "-"
     is_canary = track == "canary"
     share = f"{status.weight if is_canary else 100 - status.weight}%"
@@ -138,6 +146,16 @@ def _analysis(report: Report, *, is_open: bool) -> Iterator[RenderableType]:
     ]
     if is_open and any(to_go):
         yield Text.assemble(("To go  ", "dim"), literal(f"about {', '.join(filter(None, to_go))}"))
+
+
+def _check(report: CheckReport) -> Iterator[RenderableType]:
+    so_far = f"{report.finished:,} of {report.trials:,} trials: {report.verdict}"
+    yield _section(f"Check {report.revision}", so_far)
+    for label, style, lines in (
+        ("Failed", "red", report.failures),
+        ("Advisory", "yellow", report.advisory),
+    ):
+        yield from (Text.assemble((f"{label}  ", style), literal(line)) for line in lines)
 
 
 def _comparison(comparison: Comparison) -> Iterator[RenderableType]:

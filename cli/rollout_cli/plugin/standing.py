@@ -13,14 +13,14 @@ from rollout_cli.errors import InputError
 
 _BY_ANNOTATION = re.compile(
     r"kubectl annotate --overwrite -n (\S+) aro (\S+) \S+=(promote|abort|retry|compare)/(\w+)/\d+"
-    r"(/shadow)?(/again)?"
+    r"(?:/(check|shadow))?(/again)?"
 )
 
 
 def _by_plugin(found: re.Match[str]) -> str:
-    namespace, name, verb, revision, shadow, _ = found.groups()
+    namespace, name, verb, revision, stage, _ = found.groups()
     verb = "compare-now" if verb == "compare" else verb
-    pins = f"--revision {revision}{' --shadow' if shadow else ''}"
+    pins = f"--revision {revision}{f' --{stage}' if stage else ''}"
     return f"kubectl agentrollout {verb} -n {namespace} {name} {pins}"
 
 

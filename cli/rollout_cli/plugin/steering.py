@@ -7,7 +7,7 @@ from rollout_cli.output import answer
 from rollout_cli.plugin import requesting
 from rollout_cli.plugin.standing import Standing
 from rollout_cli.plugin.wanted import wanted_revision
-from rollout_operator.planning.steps import SHADOW_ONLY, is_shadowing, rejection
+from rollout_operator.planning.steps import rejection, stage_mark
 
 
 def steer(
@@ -39,10 +39,10 @@ def _subject(rollouts: Rollouts, seen: Standing, command: str, revision: str | N
             f"Nothing was sent: it would {verb} revision {attempt.revision}, not {revision}."
         )
     subject = f"{verb}/{attempt.revision}/{attempt.attempt}"
-    is_in_shadow = is_shadowing(status.candidate) and not status.promotion
-    if command == "promote-shadow" or (verb == "promote" and is_in_shadow):
-        return f"{subject}/{SHADOW_ONLY}"
-    return subject
+    if verb != "promote":
+        return subject
+    stage = command.partition("-")[2] or (not status.promotion and stage_mark(status.candidate))
+    return f"{subject}/{stage}" if stage else subject
 
 
 def _candidate(seen: Standing, verb: str) -> Candidate:

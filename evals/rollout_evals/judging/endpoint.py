@@ -1,6 +1,7 @@
 """One model behind an OpenAI-compatible endpoint. Slow to import."""
 
 import asyncio
+import ssl
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +79,15 @@ class _Client(openai.AsyncOpenAI):
 
 
 class Endpoint:
-    def __init__(self, url: str, api_key: str, model: str, timeout: float, retries: int) -> None:
+    def __init__(
+        self,
+        url: str,
+        api_key: str,
+        model: str,
+        timeout: float,
+        retries: int,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self.fault: str | None = None
         """Why calls have stopped, in our own words alone."""
         self._api_key, self._model = api_key, model
@@ -89,7 +98,7 @@ class Endpoint:
             admin_api_key="",
             timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             max_retries=retries,
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, verify=tls or True),
         )
         self._create = self._client.chat.completions.with_raw_response.create
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)

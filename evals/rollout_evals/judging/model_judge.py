@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
@@ -38,11 +39,13 @@ class ModelJudge:
         *,
         timeout: float = 60,
         retries: int = 2,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self.model = model
         # A key from a file or a Secret often ends in a line break.
         self._url, self._api_key = url.strip(), (api_key or "").strip()
         self._cache, self._timeout, self._retries = cache, timeout, retries
+        self._tls = tls
         self._misconfigured = _misconfigured(self._url, self._api_key)
         self._endpoint: Endpoint | None = None
         self._connecting = asyncio.Lock()
@@ -110,7 +113,9 @@ class ModelJudge:
         from rollout_evals.judging.endpoint import Endpoint
 
         try:
-            return Endpoint(self._url, self._api_key, self.model, self._timeout, self._retries)
+            return Endpoint(
+                self._url, self._api_key, self.model, self._timeout, self._retries, self._tls
+            )
         except Exception as error:  # the libraries' messages may quote a URL with its password
             self._misconfigured = (
                 f"the judge's URL, proxy or certificates cannot be used ({type(error).__name__})"

@@ -19,6 +19,7 @@ from rollout_backends.shadow.history import ensure_history
 from rollout_backends.sources import lanes_of
 from rollout_operator import children
 from rollout_operator.edge.archive import Archive
+from rollout_operator.edge.checking import end_check
 from rollout_operator.edge.handing_back import hand_back
 from rollout_operator.edge.kube import CONFIG_MAPS, DEPLOYMENTS, EVENTS, REFUSALS, KubeError
 from rollout_operator.edge.observing import Observation
@@ -40,7 +41,8 @@ async def apply(this: Pass, observation: Observation, archive: Archive, targets:
     """Each part is tried whatever became of the others. The first failure is raised at the end."""
     failures: list[Exception] = []
     wanted: dict[Track, TrackTarget | None] = {
-        # The shadow first: it may be one that must be stopped at once.
+        # The isolated ones first: one may have to be stopped at once.
+        "check": targets.check,
         "shadow": targets.shadow,
         "control": targets.control,
         "stable": targets.stable,
@@ -54,6 +56,7 @@ async def apply(this: Pass, observation: Observation, archive: Archive, targets:
             for t in wanted
         ),
         _apply_shadow(this, observation.world, targets),
+        _apply_check(this, observation.world, targets),
         hand_back(this, archive, observation.world, targets),
         archive.keep_only(_revisions_in_use(observation.world, targets)),
     ):
@@ -71,6 +74,7 @@ async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool
     if this.broker and queues:
         await Routes(this.broker.jetstream).delete(names)
         await end_run(this.broker.jetstream, names)
+        await end_check(this, keep_reasons=False)
         # A released agent still publishes its results, and may wait for them to be stored.
         lanes = lanes_of(this.broker.jetstream, names, this.spec.tasks)
         if not await lanes.delete_if_empty(keep_results=this.status.release is not None):
@@ -171,6 +175,16 @@ async def _apply_shadow(this: Pass, world: World, targets: Targets) -> None:
     this.memory.may_have_shadow = this.spec.shadow is not None or not is_gone
 
 
+async def _apply_check(this: Pass, world: World, targets: Targets) -> None:
+    if targets.keeps_probes:
+        this.memory.may_have_check = True
+        return
+    await this.memory.stop_check()
+    if world.queues and this.memory.may_have_check:
+        await end_check(this, keep_reasons=this.spec.checks is not None)
+        this.memory.may_have_check = not world.check.is_gone
+
+
 def _needs_writing(old: Route | None, new: Route) -> bool:
     if not old or not old.canary or not new.canary:
         return old != new
@@ -239,6 +253,7 @@ async def _write_deployment(
             target.replicas,
             target.attempt,
             target.restarted_at,
+            record_details=target.record_details,
             is_pushed=route.delivery == "Push" if route else was_pushed,
         )
 
@@ -281,7 +296,7 @@ def _keep_restart(existing: Document, wanted: Document) -> None:
 
 
 def _revisions_in_use(world: World, targets: Targets) -> set[str | None]:
-    workloads = (world.stable, world.canary, world.shadow, world.control)
+    workloads = (world.stable, world.canary, world.check, world.shadow, world.control)
     return {
         world.wanted,
         *targets.revisions,

@@ -13,17 +13,20 @@ from rollout_api.connections import ConfigurationError
 from rollout_api.evidence import Sample
 from rollout_api.metrics import SHAPES, Definition
 from rollout_api.series import PrometheusSource
-from rollout_api.status import Finding
+from rollout_api.status import MAX_MESSAGE_LENGTH, Fault, Finding
 from rollout_backends import prometheus
 from rollout_backends.core import router_answers
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lanes
+from rollout_backends.names import VERDICTS_BUCKET
 from rollout_backends.probing import router_pulls
 from rollout_backends.stream_reading import read_stream
+from rollout_operator.edge.checking import judge_connection
 from rollout_operator.edge.passes import Pass
 from rollout_operator.planning.stable import USE_THE_LANE
 from rollout_operator.planning.world import World
+from rollout_operator.suites import Gate
 
 _RECENT = timedelta(minutes=10)
 _RECENT_MESSAGES = 2000
@@ -68,6 +71,8 @@ async def diagnose(this: Pass, world: World, now: datetime) -> tuple[Finding, ..
         checks["query"] = _queries(this, own_series, now)
     if this.spec.shadow:
         checks["store"] = _store(this, jetstream, world, now)
+    if this.spec.checks:
+        checks["suite"] = _suite(this, jetstream, world)
     findings.append(_binding(this, world))
     answers = await asyncio.gather(*checks.values(), return_exceptions=True)
     for check, answer in zip(checks, answers, strict=True):
@@ -191,6 +196,28 @@ async def _queries(this: Pass, source: PrometheusSource, now: datetime) -> list[
     return [
         _reported("query", each, stage.stable, "in ten minutes") for each in limits.definitions()
     ]
+
+
+async def _suite(this: Pass, jetstream: JetStream, world: World) -> list[Finding]:
+    assert this.spec.checks
+    if not world.suite or (world.check_fault and world.check_fault.reason != "JudgeNotFound"):
+        assert world.check_fault
+        return [_failed("suite", world.check_fault.message)]
+    for stream in (this.owner.names.stream_of("check"), f"KV_{VERDICTS_BUCKET}"):
+        await jetstream.find_own(stream)  # It fails if our user lacks the permission.
+    suite, scenarios = world.suite, len(world.suite.file.scenarios)
+    counts = f"scenarios: {scenarios:,}, rules for every result: {len(suite.rules.rules):,}"
+    findings = [_passed("suite", f"{suite.name} is valid ({counts}).")]
+    gate = Gate(suite, world.advisory)
+    if not scenarios or not (judge := judge_connection(this, this.spec.checks, gate)):
+        return findings
+    if isinstance(judge, Fault):
+        finding = (_failed if gate.needs_judge else _unknown)("judge", judge.message)
+    elif advisory := [f"{name}: {why}" for name, why in world.advisory.items()]:
+        finding = _unknown("judge", f"Advisory only: {'; '.join(advisory)}."[:MAX_MESSAGE_LENGTH])
+    else:
+        finding = _passed("judge", "Its model is allowed, and each criterion is calibrated.")
+    return [*findings, finding]
 
 
 async def _store(this: Pass, jetstream: JetStream, world: World, now: datetime) -> list[Finding]:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rollout_api import keys
 from rollout_api.connections import ConfigurationError
-from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
+from rollout_api.keys import PROBED_TRACKS, SHADOW_TRACKS, TRACKS, Track
 from rollout_api.sizes import why_too_large
 from rollout_api.status import Fault
 from rollout_backends.claims import Source
@@ -20,6 +20,7 @@ from rollout_backends.sources import inspect_source, lanes_of
 from rollout_operator import revisions
 from rollout_operator.changes import changes_between
 from rollout_operator.edge.archive import Archive
+from rollout_operator.edge.checking import with_check
 from rollout_operator.edge.diagnosing import diagnose
 from rollout_operator.edge.handing_back import with_release
 from rollout_operator.edge.kube import CONFIG_MAPS, REFUSALS, KubeError
@@ -44,19 +45,22 @@ class Observation:
 
 async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
     metadata = this.rollout["metadata"]
-    wanted, (queues, origin, source_fault), production, isolated = await asyncio.gather(
+    wanted, (queues, origin, source_fault), production, isolated, probed = await asyncio.gather(
         _read_wanted(this, archive),
         _read_nats(this),
         read_tracks(this, TRACKS),
-        read_tracks(
-            this, ISOLATED_TRACKS if this.spec.shadow or this.memory.may_have_shadow else ()
-        ),
+        read_tracks(this, SHADOW_TRACKS if this.spec.shadow or this.memory.may_have_shadow else ()),
+        read_tracks(this, PROBED_TRACKS if this.spec.checks or this.memory.may_have_check else ()),
     )
     if production.name_taken:
         origin, source_fault = None, production.name_taken
     workloads = {
         track: await observe_track(this, track, tracks, queues, now)
-        for tracks, kinds in ((production, TRACKS), (isolated, ISOLATED_TRACKS))
+        for tracks, kinds in (
+            (production, TRACKS),
+            (isolated, SHADOW_TRACKS),
+            (probed, PROBED_TRACKS),
+        )
         for track in kinds
     }
     deleted_at = metadata.get("deletionTimestamp")
@@ -72,6 +76,8 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         canary=workloads["canary"],
         shadow=workloads["shadow"],
         control=workloads["control"],
+        check=workloads["check"],
+        check_fault=probed.name_taken,
         shadow_fault=isolated.name_taken if this.spec.shadow else None,
         queues=queues,
         origin=origin,
@@ -83,12 +89,12 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         changes=await _changes(this, archive, wanted),
         has_slot=this.has_slot(),
     )
-    world = await with_suite(this, world)
+    world = await with_check(this, archive, await with_suite(this, world))
     world = await with_shadow(this, archive, await with_look(this, world, now), now)
     world = await with_release(this, await with_production(this, world, now), now)
     if is_open_diagnosis(world.request, this.status):
         world = dataclasses.replace(world, findings=await diagnose(this, world, now))
-    return Observation(world, production.deployments | isolated.deployments)
+    return Observation(world, production.deployments | isolated.deployments | probed.deployments)
 
 
 async def _read_wanted(this: Pass, archive: Archive) -> Revision | Fault:

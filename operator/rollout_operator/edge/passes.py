@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rollout_api.connections import Connections
 from rollout_api.keys import Track
@@ -10,6 +11,7 @@ from rollout_api.spec import Spec
 from rollout_api.status import Fault, Status
 from rollout_backends.alarm import Alarm
 from rollout_backends.errors import BackendError
+from rollout_backends.probes import Probes
 from rollout_backends.results import Results
 from rollout_backends.shadow.collecting import Collector
 from rollout_backends.stores.opening import Stores
@@ -19,6 +21,9 @@ from rollout_operator.edge.claiming import Claimant
 from rollout_operator.edge.kube import Kube
 from rollout_operator.revisions import Document, Revision
 from rollout_operator.suites import Gate
+
+if TYPE_CHECKING:
+    from rollout_operator.checking.running import Runner
 
 
 @dataclass
@@ -46,6 +51,15 @@ class Memory:
     """False once a pass has found, and left, nothing of a shadow."""
     gate: tuple[str, Gate | Fault] | None = None
     """What came of the suite's ConfigMap, when it had the content with that digest."""
+    probes: tuple[Broker, Probes] | None = None
+    runner: "Runner | None" = None
+    may_have_check: bool = True
+    """False once a pass has found, and left, nothing of a check."""
+
+    async def stop_check(self) -> None:
+        runner, self.runner = self.runner, None
+        if runner:
+            await runner.close()
 
 
 @dataclass(frozen=True)

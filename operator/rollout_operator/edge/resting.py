@@ -140,8 +140,8 @@ def _is_settled(status: Status) -> bool:
 def _are_pods_settled(world: World) -> bool:
     """A crash and a pod that is slow to end are both judged by their age."""
     are_well = all(p.ready and not p.terminating and not p.crashed_at for p in world.stable.pods)
-    others = (world.canary, world.shadow, world.control)
-    return are_well and world.stable.rolled_out and all(track.is_gone for track in others)
+    are_others_gone = world.canary.is_gone and world.has_no_isolated_pods
+    return are_well and world.stable.rolled_out and are_others_gone
 
 
 def _next_resync(uid: str, now: datetime) -> datetime:

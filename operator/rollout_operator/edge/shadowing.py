@@ -13,9 +13,11 @@ from rollout_backends.shadow.collecting import Collector, Progress, Run
 from rollout_backends.stores.interface import ResultStore
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.passes import Pass, fault_of
+from rollout_operator.edge.trespassing import has_foreign_pull
 from rollout_operator.isolating import isolation_fault
+from rollout_operator.planning.rules import gathered_limits, inspector_for
 from rollout_operator.planning.spending import is_running
-from rollout_operator.planning.steps import Context, is_shadowing
+from rollout_operator.planning.steps import Context, is_isolated, is_shadowing
 from rollout_operator.planning.world import Change, Workload, World
 from rollout_operator.revisions import Revision
 from rollout_operator.risk import assess, hidden_changes
@@ -24,7 +26,7 @@ from rollout_operator.schedule import ScheduleError, next_time
 
 async def with_shadow(this: Pass, archive: Archive, world: World, now: datetime) -> World:
     shadow, status, broker, names = this.spec.shadow, this.status, this.broker, this.owner.names
-    if broker and not is_shadowing(status.candidate) and not status.release:
+    if broker and not is_isolated(status.candidate) and not status.release:
         await broker.trespass.forget(names)
     if not shadow or not broker or not status.stable:
         if broker:
@@ -89,9 +91,7 @@ def _is_fed(this: Pass, world: World) -> bool:
     if not candidate or not candidate.shadow or candidate.shadow.passed or this.status.promotion:
         return False
     # The last shadow's pods would pull from this one's mirror.
-    may_start = (
-        world.shadow.is_gone and world.control.is_gone and world.has_slot and not this.spec.paused
-    )
+    may_start = world.has_no_isolated_pods and world.has_slot and not this.spec.paused
     return candidate.shadow.launched or may_start
 
 
@@ -104,27 +104,19 @@ async def _with_feed(
     assert candidate.shadow
     if not world.origin:
         return world
-    if this.memory.watched_attempt != candidate.attempt:
-        this.memory.watched_attempt = candidate.attempt
-        await broker.trespass.forget(names)  # What the last attempt did is not this one's.
-    # Only a shadow that has pods can be the trespasser, and only that is urgent.
-    on_trespass = this.wake if world.shadow.revision or world.shadow.pods else lambda: None
-    if await broker.trespass.watch(names, world.origin, on_trespass):
-        if not world.shadow.pods:
-            # It was someone else. Listen afresh, so that the shadow is not blamed for it.
-            await broker.trespass.forget(names)
-            await broker.trespass.watch(names, world.origin, on_trespass)
+    if await has_foreign_pull(this, world.origin, world.shadow):
         return dataclasses.replace(world, has_foreign_pull=True)
 
     if not this.memory.collector or this.memory.collector[0] is not broker:
         this.memory.collector = (broker, Collector(broker.jetstream, names))
-    custom = tuple(this.spec.canary.analysis.metrics.custom_definitions())
+    custom = tuple(gathered_limits(this.spec, world).custom_definitions())
     run = Run(
         f"{this.owner.uid}/{candidate.attempt}",
         shadow,
         world.origin,
         this.spec.tasks.timeout,
         custom,
+        inspector_for(this.spec, world),
     )
     running = is_running(Context(this.spec, world, now), this.status)
     try:

@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 async def with_suite(this: Pass, world: World) -> World:
     if not (checks := this.spec.checks):
-        this.memory.gate = None
+        if this.memory.gate:  # The checks were just removed, and their reasons go with them.
+            this.memory.gate, this.memory.may_have_check = None, True
         return world
     found = await this.kube.get(CONFIG_MAPS, checks.config_map)
     gate = await _gate(this, checks, found) if found else missing_suite(checks)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from rollout_api import keys
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import ISOLATED_TRACKS, SHADOW_TRACKS, Track
 from rollout_api.status import Fault, Status
 from rollout_operator.edge.kube import DEPLOYMENTS, PODS
 from rollout_operator.edge.passes import Pass
 from rollout_operator.edge.workloads import read_workload
-from rollout_operator.planning.steps import is_shadowing
+from rollout_operator.planning.steps import is_checking, is_shadowing
 from rollout_operator.planning.world import Queues, Workload
 from rollout_operator.revisions import Document
 
@@ -71,7 +71,9 @@ async def observe_track(
 def _expected(status: Status, track: Track) -> tuple[str | None, bool]:
     """The revision that the track should run, and whether it is known to pull."""
     stable, candidate = status.stable, status.candidate
-    if track in ISOLATED_TRACKS and not is_shadowing(candidate):
+    if track == "check" and not is_checking(candidate):
+        return None, False
+    if track in SHADOW_TRACKS and not is_shadowing(candidate):
         return None, False
     if track == "control" and stable and candidate and candidate.shadow:
         return stable.revision, candidate.shadow.control_bound

@@ -129,6 +129,11 @@ def _stages_reached(sighting: Sighting, candidate: Candidate) -> Iterator[tuple[
     def news(transition: Transition, message: str) -> _News:
         return _News(transition, transition, message, candidate)
 
+    if (check := candidate.check) and check.launched and (report := status.check):
+        message = f"Revision {candidate.revision} runs the suite's scenarios, in isolation."
+        yield news("CheckStarted", message), not check.passed and sighting.world.check.is_gone
+        if report.verdict == "Passed":
+            yield news("CheckPassed", report.message), "CheckPassed" in reasons
     if run and run.launched:
         message = f"Revision {candidate.revision} runs on copies of tasks. {status.path}"
         is_fresh = not (run.passed or run.ran_seconds) and sighting.world.shadow.is_gone

@@ -6,6 +6,8 @@ from rollout_api.notification_targets import Transition
 from rollout_operator.notifying.notification import Notification
 
 _HEADLINES: dict[Transition, str] = {
+    "CheckStarted": "check started",
+    "CheckPassed": "check passed",
     "ShadowStarted": "shadow started",
     "ShadowPassed": "shadow passed",
     "CanaryStarted": "canary started",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rollout_api.status import Status
+from rollout_operator.planning.checking import advice
 from rollout_operator.planning.paths import NO_SHADOW
 from rollout_operator.planning.releasing import describe_release
 from rollout_operator.planning.steps import is_shadowing
@@ -39,6 +40,8 @@ def _attempts(old: Status, new: Status) -> Iterator[Event]:
         yield Event(
             "NewCandidate", f"Attempt {new.attempts} tries revision {new.candidate.revision}."
         )
+    if new.check and new.check.verdict == "Passed" and new.check != old.check:
+        yield Event("CheckPassed", new.check.message + advice(new.check))
     if new.path and new.path != old.path and (new.path != NO_SHADOW or is_shadowing(old.candidate)):
         passed = new.candidate.shadow and new.candidate.shadow.passed
         yield Event("ShadowPassed" if passed else "PathChosen", new.path)

@@ -8,6 +8,7 @@ from rollout_api.shadow_report import ShadowReport
 from rollout_api.spec import Spec
 from rollout_api.status import Status
 from rollout_operator.planning.canary import try_candidate
+from rollout_operator.planning.checking import follow_checks, run_check
 from rollout_operator.planning.comparing import whole_report
 from rollout_operator.planning.events import Event, events_between
 from rollout_operator.planning.following import (
@@ -23,7 +24,15 @@ from rollout_operator.planning.releasing import call_off_release, hand_back
 from rollout_operator.planning.requests import answer_request
 from rollout_operator.planning.shadow import run_shadow
 from rollout_operator.planning.stable import watch_stable
-from rollout_operator.planning.steps import Context, Note, Step, is_shadowing, rejection, supersede
+from rollout_operator.planning.steps import (
+    Context,
+    Note,
+    Step,
+    is_checking,
+    is_shadowing,
+    rejection,
+    supersede,
+)
 from rollout_operator.planning.targets import Targets, targets_for
 from rollout_operator.planning.validating import validate
 from rollout_operator.planning.world import World
@@ -64,7 +73,8 @@ def _follow(context: Context, status: Status) -> Status:
     status = adopt_first_revision(context, status)
     if not status.stable:
         return status
-    return choose_path(context, watch_stable(context, follow_template(context, status)))
+    status = watch_stable(context, follow_template(context, status))
+    return choose_path(context, follow_checks(context, status))
 
 
 def _phase(status: Status) -> Callable[[Context, Status], Step]:
@@ -72,6 +82,8 @@ def _phase(status: Status) -> Callable[[Context, Status], Step]:
         return hand_back
     if status.promotion:
         return promote
+    if is_checking(status.candidate):
+        return run_check
     if is_shadowing(status.candidate):
         return run_shadow
     return try_candidate if status.candidate else _rest
@@ -88,7 +100,7 @@ def _rest(context: Context, status: Status) -> Step:
             f"Rolled back: {rejected.message}. Fix it, or run: {context.command('retry', rejected)}"
         )
         return Step(status, Note("RolledBack", f"Rolled back: {rejected.reason}", message))
-    if fault := context.world.shadow_fault:
+    if fault := world.check_fault or world.shadow_fault:
         return Step(status, Note.holding(fault))
     latest = next((entry for entry in status.history if entry.result == "Promoted"), None)
     summary = "Stable" if not latest else "Promoted, unproven" if latest.unproven else "Promoted"

@@ -3,7 +3,7 @@
 from rollout_api.status import ShadowRun, Status
 from rollout_operator.planning.pods import forget_pods
 from rollout_operator.planning.stable import is_broken
-from rollout_operator.planning.steps import Context, is_shadowing, shadow_of
+from rollout_operator.planning.steps import Context, is_checking, is_shadowing, shadow_of
 from rollout_operator.planning.world import Change
 
 NO_SHADOW = "Straight to the canary: the spec has no shadow."
@@ -15,6 +15,8 @@ def choose_path(context: Context, status: Status) -> Status:
     """Chosen anew on each pass, until the shadow is passed or the canary has started."""
     candidate = status.candidate
     if not candidate or status.promotion or (candidate.shadow and candidate.shadow.passed):
+        return status
+    if is_checking(candidate):
         return status
     # A repair's canary gets no tasks, so if stable recovers it is not too late for a shadow.
     if candidate.launched and status.path != _REPAIR:

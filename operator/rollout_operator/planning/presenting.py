@@ -4,7 +4,7 @@ from rollout_api.status import Condition, Fault, Phase, Status
 from rollout_operator.planning.lost_lanes import lost_lanes
 from rollout_operator.planning.releasing import leftover
 from rollout_operator.planning.stable import stable_fault
-from rollout_operator.planning.steps import Context, Note, is_shadowing, rejection
+from rollout_operator.planning.steps import Context, Note, is_checking, is_shadowing, rejection
 from rollout_operator.planning.validating import validation_note
 
 
@@ -68,6 +68,8 @@ def _phase(context: Context, status: Status, fault: Fault | None) -> Phase:
         return "Canary"
     if fault or context.world.template_fault:
         return "Degraded"
+    if is_checking(status.candidate):
+        return "Checking"
     if status.candidate:
         return "Shadow" if is_shadowing(status.candidate) else "Canary"
     if rejection(status, context.world.wanted):

@@ -4,15 +4,18 @@ import re
 from collections.abc import Callable
 
 from rollout_api.status import Acknowledgement, Candidate, Conclusion, Status
+from rollout_operator.planning.checking import skip_check
 from rollout_operator.planning.judging import is_proven
 from rollout_operator.planning.operating import WHOLE_ROLLOUT_VERBS, carry_out_on_rollout
 from rollout_operator.planning.paths import go_on_to_canary
 from rollout_operator.planning.steps import (
+    CHECK_ONLY,
     SHADOW_ONLY,
     Context,
     RequestRefusedError,
     begin_attempt,
     decide_promotion,
+    is_checking,
     is_shadowing,
     rejection,
     roll_back,
@@ -87,12 +90,17 @@ def _carry_out(context: Context, status: Status, request: str) -> tuple[Status, 
         status.promotion or not is_shadowing(status.candidate)
     ):
         raise RequestRefusedError("It is for a shadow, and this attempt is not in one.")
+    if (verb, word) == ("promote", CHECK_ONLY) and not is_checking(status.candidate):
+        raise RequestRefusedError("It is for a check, and this attempt is not in one.")
     return _VERBS[verb](context, status)
 
 
 def _promote(context: Context, status: Status) -> tuple[Status, str]:
     if status.promotion:
         return status, "It is being promoted already."
+    if is_checking(status.candidate):
+        why = f"It was approved by the request {context.world.request}."
+        return skip_check(status, why), "Going on to the next stage, unchecked."
     if is_shadowing(status.candidate):
         why = f"it was approved by the request {context.world.request}"
         return go_on_to_canary(status, why), "Going on to the canary."

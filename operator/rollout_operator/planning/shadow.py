@@ -8,7 +8,6 @@ from rollout_operator.planning.pods import forget_pods, pod_failure, watch_pods
 from rollout_operator.planning.spending import (
     count_time,
     is_capped,
-    is_consumer_shared,
     is_running,
     moment,
 )
@@ -21,6 +20,12 @@ from rollout_operator.planning.steps import (
     shadow_of,
     with_run,
 )
+from rollout_operator.planning.trespassing import (
+    LISTENING,
+    is_consumer_shared,
+    shared_consumer,
+    stop_trespasser,
+)
 
 _MAX_HIDDEN = 5
 
@@ -29,7 +34,7 @@ def run_shadow(context: Context, status: Status) -> Step:
     world = context.world
     if world.has_foreign_pull:
         if shadow_of(status)[1].launched and world.shadow.pods:
-            return Step(roll_back(context, status, "PulledProduction", _trespass(context)))
+            return Step(stop_trespasser(context, status, "shadow"))
         status = with_run(status, foreign_pull_at=context.now)
     if not shadow_of(status)[1].launched:
         step = _launch(context, status)
@@ -57,8 +62,7 @@ def _launch(context: Context, status: Status) -> Step:
         return Step(with_run(status, listening_since=None), waiting)
     since = shadow_of(status)[1].listening_since or context.now
     if context.now - since < moment(context):
-        message = "Making sure that only routers pull from the consumer."
-        return Step(with_run(status, listening_since=since), Note("Starting", "Starting", message))
+        return Step(with_run(status, listening_since=since), LISTENING)
     generation = context.world.generation
     return Step(
         with_run(status, launched=True, compared_at=context.now, compared_generation=generation)
@@ -76,6 +80,8 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
         return Note("WaitingForStable", "Waiting", "Stable has not yet pulled from its lane.")
     if not world.shadow.is_gone or not world.control.is_gone:
         return Note("Draining", "Waiting", "Waiting for the last shadow's pods to stop.")
+    if not world.check.is_gone:
+        return Note("Draining", "Waiting", "Waiting for the check's pod to stop.")
     if not world.has_slot:
         return Note.waiting_for_slot()
     return None if world.feed else Note("Starting", "Starting", "Making the shadow's mirror.")
@@ -86,12 +92,7 @@ def _fault(context: Context, status: Status) -> Fault | None:
     if fault := world.source_fault or world.shadow_fault:
         return fault
     if is_consumer_shared(context, shadow_of(status)[1]):
-        message = (
-            f"Something other than a router pulls from consumer "
-            f"{context.spec.tasks.address[1]}, so a shadow that did could not be told "
-            "from it. Stop it: it may be the Deployment that this rollout replaced."
-        )
-        return Fault(reason="ConsumerShared", message=message)
+        return shared_consumer(context, "shadow")
     return world.feed if isinstance(world.feed, Fault) else None
 
 
@@ -100,14 +101,6 @@ def _failure(context: Context, candidate: Candidate) -> Fault | None:
     if context.world.control.refusal and _has_control(context):
         return None
     return pod_failure(context, candidate, context.world.shadow, "shadow")
-
-
-def _trespass(context: Context) -> str:
-    return (
-        f"the shadow pulled production's tasks from {context.spec.tasks.address[1]} and "
-        "was stopped; any that it acked were not done by production. It must read the stream "
-        "and consumer that AGENTROLLOUT_STREAM and AGENTROLLOUT_CONSUMER name"
-    )
 
 
 def _has_control(context: Context) -> bool:

@@ -4,9 +4,8 @@ from datetime import timedelta
 
 from rollout_api.status import Fault, ShadowRun, Status
 from rollout_operator.planning.steps import Context
+from rollout_operator.planning.trespassing import LONGEST_PULL, is_consumer_shared
 
-# Longer than an idle agent's pull usually stays open.
-_LONGEST_PULL = timedelta(seconds=60)
 # A longer gap between two counts is an outage of the operator, in which anything may have happened.
 _LONGEST_GAP = timedelta(minutes=3)
 
@@ -39,14 +38,10 @@ def has_expired(context: Context, run: ShadowRun) -> bool:
     return run.ran_seconds >= longest or run.stalled_seconds >= longest + time_to_start
 
 
-def is_consumer_shared(context: Context, run: ShadowRun) -> bool:
-    return run.foreign_pull_at is not None and context.now - run.foreign_pull_at < _LONGEST_PULL
-
-
 def moment(context: Context) -> timedelta:
     """A time that is short beside the shadow's least duration: a minute, by default."""
     assert context.spec.shadow
-    return max(timedelta(seconds=1), min(context.spec.shadow.min_duration / 60, _LONGEST_PULL))
+    return max(timedelta(seconds=1), min(context.spec.shadow.min_duration / 60, LONGEST_PULL))
 
 
 def count_time(context: Context, run: ShadowRun, *, is_working: bool) -> ShadowRun:

@@ -1,7 +1,7 @@
 """How the stable track is doing."""
 
 from rollout_api.status import Fault, Status
-from rollout_operator.planning.steps import Context, is_shadowing
+from rollout_operator.planning.steps import Context, is_checking, is_shadowing
 
 USE_THE_LANE = (
     "The agent must pull from the stream and consumer that AGENTROLLOUT_STREAM and "
@@ -64,6 +64,8 @@ def _way_out(context: Context, status: Status) -> str:
     candidate = status.candidate
     if not candidate or candidate.fixes_broken_stable or status.promotion:
         return "A fixed template replaces it as soon as its own pods work."
+    if is_checking(candidate):
+        return "The check goes on. To replace stable at once, set agentrollout.dev/skip-analysis."
     if is_shadowing(candidate):
         return (
             "It went down during the shadow, so that decides nothing. If the candidate is the fix, "

@@ -13,7 +13,8 @@ if TYPE_CHECKING:  # The plugin imports this module, and must not load the backe
 
 MAX_HISTORY = 20
 MAX_FORMER_STABLE = 5
-# Marks an approval of the shadow, so that one which comes late cannot promote the canary.
+# These mark the approval of one stage, so that one which comes late cannot skip the next.
+CHECK_ONLY = "check"
 SHADOW_ONLY = "shadow"
 
 
@@ -53,8 +54,8 @@ class Context:
 
     def command(self, verb: str, subject: Candidate | Conclusion) -> str:
         names, request = self.world.owner.names, f"{verb}/{subject.revision}/{subject.attempt}"
-        if verb == "promote" and isinstance(subject, Candidate) and is_shadowing(subject):
-            request += f"/{SHADOW_ONLY}"
+        if verb == "promote" and isinstance(subject, Candidate) and is_isolated(subject):
+            request += f"/{stage_mark(subject)}"
         if request == self.world.request:
             request += "/again"  # The same value would not be answered twice.
         return (
@@ -107,6 +108,21 @@ def is_shadowing(candidate: Candidate | None) -> bool:
     return bool(candidate and candidate.shadow and not candidate.shadow.passed)
 
 
+def is_checking(candidate: Candidate | None) -> bool:
+    return bool(candidate and candidate.check and not candidate.check.passed)
+
+
+def is_isolated(candidate: Candidate | None) -> bool:
+    return is_checking(candidate) or is_shadowing(candidate)
+
+
+def stage_mark(candidate: Candidate | None) -> str | None:
+    """None for a canary."""
+    if is_checking(candidate):
+        return CHECK_ONLY
+    return SHADOW_ONLY if is_shadowing(candidate) else None
+
+
 def shadow_of(status: Status) -> tuple[Candidate, ShadowRun]:
     assert status.candidate
     assert status.candidate.shadow
@@ -131,9 +147,8 @@ def begin_attempt(context: Context, status: Status, revision: str, *, skip: bool
         skips_analysis=skip,
         fixes_broken_stable=not context.world.stable.is_working,
     )
-    return status.but(
-        candidate=candidate, attempts=candidate.attempt, path=None, comparison=None, analysis=None
-    )
+    status = status.but(path=None, check=None, comparison=None, analysis=None)
+    return status.but(candidate=candidate, attempts=candidate.attempt)
 
 
 def decide_promotion(

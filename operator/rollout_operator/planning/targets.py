@@ -1,7 +1,7 @@
 """What Kubernetes and NATS should hold, given a status. Carrying it out twice does no harm."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from rollout_api.keys import SHADOW_TRACKS
@@ -11,10 +11,11 @@ from rollout_backends.lanes import CANARY_MAX_DELIVER
 from rollout_backends.origin import Origin
 from rollout_backends.routes import CoreRoute, Route, Share
 from rollout_backends.shadow.collecting import Progress
+from rollout_operator.planning.checking import is_check_running
 from rollout_operator.planning.comparing import next_comparison
 from rollout_operator.planning.judging import step_weight
 from rollout_operator.planning.spending import is_running
-from rollout_operator.planning.steps import Context, is_shadowing
+from rollout_operator.planning.steps import Context, is_checking, is_shadowing
 
 RESYNC = timedelta(seconds=30)
 _SOON = timedelta(seconds=1)
@@ -28,6 +29,7 @@ class TrackTarget:
     replicas: int
     attempt: int = 0
     restarted_at: datetime | None = None
+    record_details: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Targets:
     canary: TrackTarget | None
     shadow: TrackTarget | None
     control: TrackTarget | None
+    check: TrackTarget | None
+    keeps_probes: bool
+    """A check has not ended."""
     keeps_mirror: bool
     """A shadow run has not ended."""
     revisions: frozenset[str]
@@ -52,13 +57,17 @@ class Targets:
 
 
 def targets_for(context: Context, status: Status) -> Targets:
-    canary = _canary(context, status)
-    shadow, control = _isolated(context, status)
+    tracks = (_stable(context, status), _canary(context, status), *_isolated(context, status))
+    stable, canary, shadow, control = (
+        track and replace(track, record_details=status.record_details) for track in tracks
+    )
     return Targets(
-        stable=_stable(context, status),
+        stable=stable,
         canary=canary,
         shadow=shadow,
         control=control,
+        check=_check(context, status),
+        keeps_probes=is_checking(status.candidate),
         keeps_mirror=is_shadowing(status.candidate),
         revisions=frozenset(
             held.revision for held in (status.stable, status.candidate) if held
@@ -102,6 +111,12 @@ def _may_free_canary_lane(context: Context, status: Status) -> bool:
     return bool(
         (queues.canary.in_hand and not world.canary.pods) or (status.release and are_exhausted)
     )
+
+
+def _check(context: Context, status: Status) -> TrackTarget | None:
+    if not status.candidate or not is_check_running(context, status):
+        return None
+    return TrackTarget(status.candidate.revision, 1, status.candidate.attempt)
 
 
 def _isolated(context: Context, status: Status) -> tuple[TrackTarget | None, TrackTarget | None]:
@@ -216,6 +231,8 @@ def _look_again_in(context: Context, status: Status) -> timedelta:
         return _look_at_shadow_in(context, status)
     if status.raised("Held") or any(c.reason == "WaitingForSlot" for c in status.conditions):
         return _AFTER_A_FAULT
+    if status.candidate and is_checking(status.candidate) and world.checked:
+        return _COLLECT_EVERY if status.candidate.bound else _SOON  # A run's end wakes a pass.
     is_draining = world.queues and (
         world.queues.stored_on_canary or (world.queues.stored and not context.spec.replicas)
     )

@@ -17,7 +17,7 @@ from rollout_operator.risk import Risk
 
 if TYPE_CHECKING:  # Slow to load, and only a rollout with checks needs them.
     from rollout_analyzers.rules import RuleSet
-    from rollout_evals.suites.loading import Suite
+    from rollout_evals.suites.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,20 @@ class Change:
 
 
 @dataclass(frozen=True)
+class CheckProgress:
+    """How far the run of the present suite has come."""
+
+    attempt: int
+    finished: int = 0
+    has_passed: bool | None = None
+    """None until it is decided."""
+    message: str = ""
+    failures: tuple[str, ...] = ()
+    fault: Fault | None = None
+    """Why the last try decided nothing."""
+
+
+@dataclass(frozen=True)
 class World:
     owner: Owner
     generation: int
@@ -181,6 +195,15 @@ class World:
     suite_fault: Fault | None = None
     advisory: Mapping[str, str] = field(default_factory=dict)
     """The suite's criteria that have no current calibration, and why."""
+    check: Workload = Workload()
+    check_fault: Fault | None = None
+    """Why the spec's checks could not run: their suite, isolation or judge."""
+    checked: CheckProgress | Fault | None = None
+    """None if no check has a lane."""
+
+    @property
+    def has_no_isolated_pods(self) -> bool:
+        return self.check.is_gone and self.shadow.is_gone and self.control.is_gone
 
     @property
     def rules(self) -> "RuleSet | None":

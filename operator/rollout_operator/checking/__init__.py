@@ -1,0 +1,1 @@
+"""Running a suite against the check track, in the background."""

@@ -1,0 +1,33 @@
+"""An isolated candidate that takes production's tasks, and telling it from others who do."""
+
+from datetime import timedelta
+
+from rollout_api.keys import Track
+from rollout_api.status import CheckRun, Fault, ShadowRun, Status
+from rollout_operator.planning.steps import Context, Note, roll_back
+
+# Longer than an idle agent's pull usually stays open.
+LONGEST_PULL = timedelta(seconds=60)
+LISTENING = Note("Starting", "Starting", "Making sure that only routers pull from the consumer.")
+
+
+def is_consumer_shared(context: Context, run: CheckRun | ShadowRun) -> bool:
+    return run.foreign_pull_at is not None and context.now - run.foreign_pull_at < LONGEST_PULL
+
+
+def shared_consumer(context: Context, track: Track) -> Fault:
+    message = (
+        f"Something other than a router pulls from consumer "
+        f"{context.spec.tasks.address[1]}, so a {track} that did could not be told "
+        "from it. Stop it: it may be the Deployment that this rollout replaced."
+    )
+    return Fault(reason="ConsumerShared", message=message)
+
+
+def stop_trespasser(context: Context, status: Status, track: Track) -> Status:
+    message = (
+        f"the {track} pulled production's tasks from {context.spec.tasks.address[1]} and "
+        "was stopped; any that it acked were not done by production. It must read the stream "
+        "and consumer that AGENTROLLOUT_STREAM and AGENTROLLOUT_CONSUMER name"
+    )
+    return roll_back(context, status, "PulledProduction", message)
