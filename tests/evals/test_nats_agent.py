@@ -221,3 +221,40 @@ async def test_a_server_that_goes_away_decides_nothing(tmp_path):
 def test_a_subject_that_cannot_work_is_refused(subjects):
     with pytest.raises(SubjectError):
         agent_at("nats://127.0.0.1:1", *subjects)
+
+
+async def test_a_login_that_may_not_hear_the_records_sends_nothing(tmp_path):
+    denied = '{user: eval, password: pass, permissions: {subscribe: {deny: "done"}}}'
+    config = f"authorization {{users: [{{user: agent, password: pass}}, {denied}]}}"
+    (tmp_path / "password").write_text("pass\n")
+    with NatsServer(tmp_path, config=config, jetstream=False) as server:
+        client = await nats.connect(server.url, user="agent", password="pass")
+        tasks = await client.subscribe("tasks")
+        await round_trip(client)
+        login = {"user": "eval", "password_file": tmp_path / "password"}
+        connection = open_connections(server.url, None).nats["default"].model_copy(update=login)
+        async with NatsAgent(connection, "tasks", "done") as agent:
+            with pytest.raises(AgentUnavailableError, match="permissions violation"):
+                await agent.run(asking("a"), "1", PATIENT)
+        await round_trip(client)
+        await close(client)
+    assert tasks.delivered == 0
+
+
+async def test_an_sdk_agent_in_a_queue_group_gives_its_record(server, name, monkeypatch):
+    monkeypatch.setenv(ENV_RESULTS_SUBJECT, f"{name}.done")
+
+    async def answer(task):
+        task.respond(task.data.upper())
+        return Result(input_tokens=7)
+
+    async with (
+        working(server, answer, subject=name, queue="agents"),
+        agent_at(server.url, name, f"{name}.done") as agent,
+    ):
+        async with asyncio.timeout(PATIENT):
+            record = None
+            while record is None:
+                with contextlib.suppress(AgentUnavailableError):  # It has yet to join.
+                    record = await agent.run(asking("hi"), secrets.token_hex(4), PATIENT)
+    assert (record.output, record.input_tokens) == ("HI", 7)
