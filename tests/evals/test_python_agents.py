@@ -44,7 +44,8 @@ class Scripted(strands.models.Model):
             heard = [b["text"] for m in messages for b in m["content"] if "text" in b]
             delta = {"text": json.dumps({"heard": heard, "refund": result["content"][0]["text"]})}
         else:
-            yield {"contentBlockStart": {"start": {"toolUse": {"name": "refund", "toolUseId": "1"}}}}
+            use = {"name": "refund", "toolUseId": "1"}
+            yield {"contentBlockStart": {"start": {"toolUse": use}}}
             delta = {"toolUse": {"input": '{"order": "A1"}'}}
         yield {"contentBlockDelta": {"delta": delta}}
         yield {"contentBlockStop": {}}
@@ -72,7 +73,8 @@ class Scripted(BaseChatModel):
             heard = [m.content for m in messages[:-2]]
             said = AIMessage(json.dumps({"heard": heard, "refund": messages[-1].content}))
         else:
-            said = AIMessage("", tool_calls=[{"name": "refund", "args": {"order": "A1"}, "id": "1"}])
+            call = {"name": "refund", "args": {"order": "A1"}, "id": "1"}
+            said = AIMessage("", tool_calls=[call])
         said.usage_metadata = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
         return ChatResult(generations=[ChatGeneration(message=said)])
 

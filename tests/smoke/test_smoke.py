@@ -81,7 +81,7 @@ def test_broken_agents_of_each_kind_fail_each_check(tmp_path):
         "toolless": ("", "tools failed: it has no tools"),
         "router": ("SMOKE_NO_TOOLS = True", None),
         "twins": (
-            f"{good}\n        TOOLS = [safe, __import__('functools').wraps(safe)(lambda order_id: 0)]",
+            f"{good}\n        from functools import wraps; TOOLS += [wraps(safe)(lambda: 0)]",
             "tools failed: more than one tool is named safe",
         ),
         "bare": ("TOOLS = [lookup]", "lookup failed: on a network error it "),
@@ -115,12 +115,20 @@ def test_broken_agents_of_each_kind_fail_each_check(tmp_path):
         """,
         "tools failed: it has no tools",
     )
+    stored = f"""
+        from strands.session import FileSessionManager
+        def build_agent():
+            session = FileSessionManager("s", {str(tmp_path / "sessions")!r})
+            return strands.Agent(tools=[strands.tool(safe)], session_manager=session)
+    """
+    table["strands_session"] = agent("strands", LOOKUP, good, stored), None
     table["strands_in_a_handler"] = (
         agent("strands", LOOKUP, "TOOLS = [lookup]\ninner = build_agent")
         + "\ndef build_agent(): return lambda task: inner()(task.json()['question']) and None",
         "lookup failed: on a network error it shows the model",
     )
     assert_table(tmp_path, table)
+    assert not (tmp_path / "sessions").exists()
 
 
 CLIENTS = {
@@ -169,7 +177,7 @@ def test_a_handlers_own_loop_is_what_counts(tmp_path):
             import openai
             TOOLS = [lookup]
             client = openai.OpenAI()
-            schema = {{"properties": {{"order_id": {{"type": "string"}}}}, "required": ["order_id"]}}
+            schema = {{"properties": {{"order_id": {{}}}}, "required": ["order_id"]}}
             def ask(said):
                 tools = [{{"type": "function", "name": "lookup", "parameters": schema}}]
                 if not {stream}:
@@ -203,9 +211,11 @@ def test_nothing_real_is_touched(tmp_path):
             f"_socket.socket().connect({server.getsockname()})",
             f"socket.socket(type=2).sendto(b'1', {datagrams.getsockname()})",
             f"_socket.socket(type=2).sendto(b'1', {datagrams.getsockname()})",
+            f"os.unlink({str(kept)!r})",
             f"open({str(kept)!r}, 'a').write('more')",
             f"os.open({str(kept)!r}, os.O_WRONLY | os.O_TRUNC)",
             f"os.remove({str(kept)!r})",
+            f"os.replace({str(database)!r}, {str(kept)!r})",
             f"os.makedirs({str(tmp_path / 'made')!r})",
             f"os.system('touch {tmp_path / 'made'}')",
             f"sqlite3.connect({str(database)!r}).execute('drop table orders')",

@@ -82,6 +82,7 @@ def _takes(function: Callable[..., Any], *arguments: object) -> bool:
 
 class SdkRunner:
     kind: ClassVar[str] = "sdk"
+    turn: contextlib.AbstractAsyncContextManager[Any] = contextlib.nullcontext()
 
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
@@ -133,8 +134,10 @@ class PythonAgent:
         # No two runs share a state key, even in a store that outlives this process.
         task = task_of(scenario, run_id, f"eval:{secrets.token_hex(6)}:")
         with _isolation.held():
-            handler = (await self._runner()).handler_for(scenario)
-            handled = await handle(handler, task, timeout=timeout, details=DETAILS)
+            runner = await self._runner()
+            handler = runner.handler_for(scenario)
+            async with runner.turn:
+                handled = await handle(handler, task, timeout=timeout, details=DETAILS)
         if handled.error:
             logger.warning("Scenario %r errored: %r", scenario.name, described(handled.error))
         return handled.record

@@ -1,5 +1,6 @@
 """A scenario on a compiled LangGraph graph."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Awaitable, Callable, Sequence
@@ -25,6 +26,7 @@ _INTERRUPT = "__interrupt__"
 
 class LangGraphRunner:
     kind: ClassVar[str] = "langgraph"
+    turn: contextlib.AbstractAsyncContextManager[Any] = contextlib.nullcontext()
 
     def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
         self.graph = graph

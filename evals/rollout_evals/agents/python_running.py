@@ -14,6 +14,8 @@ class Runner(Protocol):
     """Runs scenarios on one built agent, which remembers nothing from one to the next."""
 
     kind: ClassVar[str]
+    turn: contextlib.AbstractAsyncContextManager[Any]
+    """Held during a run, and waited for before the run's clock starts."""
 
     def handler_for(
         self, scenario: Scenario

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
 from strands import Agent
@@ -39,7 +40,7 @@ class StrandsRunner:
         self._state = agent.state.get()
         self._remembered = {name: copy.deepcopy(getattr(agent, name)) for name in _REMEMBERED}
         self._managed = agent.conversation_manager.get_state()
-        self._turn = asyncio.Lock()
+        self.turn: AbstractAsyncContextManager[Any] = asyncio.Lock()
         self._calls: list[ToolCall] = []
         # Not read from `messages` afterwards, since a long conversation loses its oldest.
         agent.hooks.add_callback(MessageAddedEvent, self._note_calls)
@@ -49,9 +50,8 @@ class StrandsRunner:
 
     async def _answer(self, scenario: Scenario, task: Task) -> Result:
         agent = self.agent
-        async with self._turn:
-            self._start_afresh(scenario)
-            result = await agent.invoke_async(prompt_of(scenario))
+        self._start_afresh(scenario)
+        result = await agent.invoke_async(prompt_of(scenario))
         structured = result.structured_output
         # Strands has the model hand over a structured answer as though it were a tool call.
         calls = tuple(

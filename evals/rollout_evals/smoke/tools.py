@@ -49,7 +49,7 @@ async def _call_through(node: Any, name: str) -> Shown:
     schema = convert_to_openai_tool(node.tools_by_name[name])["function"]["parameters"]
     call = AIMessage("", tool_calls=[{"name": name, "args": sample(schema), "id": "direct"}])
     # A node needs the runtime that only a graph gives it.
-    graph: Any = StateGraph(dict)  # type: ignore[type-var]
+    graph: Any = StateGraph(dict)
     graph = graph.add_node("tools", node).set_entry_point("tools").compile()
     result = (await graph.ainvoke({node._messages_key: [call]}))[node._messages_key][-1]
     return Shown(as_text(result.content), result.status == "error")
@@ -80,8 +80,8 @@ async def _call(tool: DeclaredTool) -> Shown:
     result = await asyncio.to_thread(tool.function, *bound.args, **bound.kwargs)
     if inspect.isawaitable(result):
         result = await result
-    elif inspect.isgenerator(result):
-        result = await asyncio.to_thread(list, result)
+    elif inspect.isgenerator(steps := result):
+        result = await asyncio.to_thread(lambda: list(steps))
     elif inspect.isasyncgen(result):
         result = [each async for each in result]
     return Shown(as_text(result))

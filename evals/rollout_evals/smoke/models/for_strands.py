@@ -15,7 +15,7 @@ def adapt(strands: Any) -> None:
         "count_tokens": model.count_tokens,
     }
 
-    def stub(subclass: type) -> None:
+    def stub(subclass: Any) -> None:
         for name, method in stubs.items():
             setattr(subclass, name, method)
         for further in subclass.__subclasses__():

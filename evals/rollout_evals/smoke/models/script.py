@@ -73,9 +73,12 @@ class Script:
         if run.call and run.call.name in offered:
             call, run.call, outages.current = run.call, None, run.outage
             return call
-        if (forced := _forced(choice, offered)) and not _result_of(_FORCED_ID, messages):
-            if len(offered) == 1:
-                self.formats.add(forced)
+        forced = _forced(choice, offered)
+        if _result_of(_FORCED_ID, messages):
+            if len(offered) > 1:
+                self.formats.discard(forced or "")  # It has a result, so it is a tool.
+        elif forced:
+            self.formats.add(forced)
             return Call(forced, self.structured(offered[forced]), _FORCED_ID)
         if shape is not None:
             return json.dumps(self.structured(shape))
@@ -117,7 +120,7 @@ def _schemas(tool: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]
     for declared in tool.get("function_declarations") or [tool]:
         spec = declared.get("function") or declared.get("toolSpec") or declared
         keys = ("parameters", "input_schema", "inputSchema")
-        schema = next((spec[key] for key in keys if spec.get(key)), {"type": "object"})
+        schema: Any = next((spec[key] for key in keys if spec.get(key)), {"type": "object"})
         # One that the provider runs itself, such as its web search, may have no name.
         if name := spec.get("name"):
             yield name, schema.get("json", schema)

@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -32,25 +33,28 @@ _CHANGES = {
 }
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork"}
 _BY_DESCRIPTOR = {"os.remove", "os.rmdir"}
+_MOVING = ("rename", "replace")
+_LOOKING = ("stat", "lstat", "access", "listdir", "scandir")
+_REDIRECTED = (*_MOVING, *_LOOKING, "open", "mkdir", "chmod", "remove", "unlink", "rmdir")
 
 
 def protect_disk(scratch: Path) -> None:
-    """`open` and SQLite get a copy of a file that they may change. Other changes are refused."""
+    """What is written goes to a copy in `scratch`. Any other change is refused."""
     sys.dont_write_bytecode = True
     (scratch / "tmp").mkdir()
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch / "tmp")
     disk = _Disk(scratch)
     vars(builtins)["open"] = vars(io)["open"] = disk.open
     vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = disk.connect
-    vars(os)["mkdir"] = disk.mkdir
+    vars(os).update({name: disk.redirected(name) for name in _REDIRECTED})
     sys.addaudithook(disk.audit)
 
 
 class _Disk:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._copies: dict[str, Path] = {}
-        self._open, self._connect, self._mkdir = io.open, sqlite3.connect, os.mkdir
+        self._copies: dict[Path, Path] = {}
+        self._open, self._connect = io.open, sqlite3.connect
 
     def open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         return self._open(self._place(file, bool(set(mode) & set("wax+"))), mode, *args, **kwargs)
@@ -62,9 +66,23 @@ class _Disk:
             database = self._place(path, writes=True)
         return self._connect(database, *args, **kwargs)
 
-    def mkdir(self, path: Any, *args: Any, **kwargs: Any) -> None:
-        if not self._is_real(path):
-            self._mkdir(path, *args, **kwargs)
+    def redirected(self, name: str) -> Callable[..., Any]:
+        """One of the functions of `os` that take a path."""
+        function = getattr(os, name)
+
+        def call(*given: Any, **kwargs: Any) -> Any:
+            if not given or kwargs.get("dir_fd") is not None:
+                return function(*given, **kwargs)
+            path, args = given[0], given[1:]
+            if name == "mkdir" and os.path.lexists(path):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+            if name in _MOVING and args:
+                args = (self._place(args[0], writes=True),)
+            flags = (args[0] if args else kwargs["flags"]) if name == "open" else 0
+            writes = name in ("mkdir", "chmod") or bool(flags & _WRITING)
+            return function(self._place(path, writes), *args, **kwargs)
+
+        return call
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _PROGRAMS:
@@ -87,13 +105,18 @@ class _Disk:
         is_device = str(path) in (os.devnull, "/dev/stdout", "/dev/stderr")
         return not is_device and not path.resolve().is_relative_to(self._scratch)
 
-    def _place(self, file: Any, writes: bool) -> Any:
-        if not (writes or self._copies) or not self._is_real(file):
+    def _place(self, file: Any, writes: bool = False) -> Any:
+        """Its copy, which is made when it is first written to."""
+        if isinstance(file, int | None) or not (writes or self._copies):
             return file
-        real = os.path.realpath(os.fsdecode(file))
-        if writes and real not in self._copies:
-            copy = self._scratch / hashlib.sha256(os.fsencode(real)).hexdigest()
-            if Path(real).is_file():
-                shutil.copyfile(real, copy)
-            self._copies[real] = copy
-        return self._copies.get(real, file)
+        path = Path(os.path.abspath(os.fsdecode(file)))  # noqa: PTH100 (resolving would recur)
+        for above in (path, *path.parents):
+            if above in self._copies:
+                return self._copies[above] / path.relative_to(above)
+        if not writes or not self._is_real(path) or path.is_dir():
+            return file
+        copy = self._scratch / hashlib.sha256(os.fsencode(path)).hexdigest()
+        if path.is_file():
+            shutil.copyfile(path, copy)
+        self._copies[path] = copy
+        return copy
