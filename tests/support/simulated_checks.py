@@ -15,11 +15,9 @@ RUN_TIME = 10 * SECOND
 
 
 @functools.cache
-def suite(scenarios=1, rule=None):
+def suite(scenarios=1, rule="output != null"):
     listed = [{"name": f"case {number}", "input": "Hello"} for number in range(scenarios)]
-    written = {"scenarios": listed, "rules": {"holds": rule} if rule else {}}
-    if not scenarios and not rule:
-        written["rules"] = {"holds": "true"}
+    written = {"scenarios": listed, "rules": {"holds": rule}}
     return load_suite("suite.yaml", lambda _: yaml.safe_dump(written).encode())
 
 

@@ -166,9 +166,9 @@ class Promises:
 
     def _no_real_task_reaches_an_unchecked_candidate(self, this: _Pass) -> None:
         rollout, status, targets, world = self._rollout, this.after, this.targets, this.world
+        is_exposed = targets.canary or targets.shadow or status.weight or status.promotion
         if targets.check:
-            assert not (world.check_fault or world.has_foreign_pull)
-            assert not (targets.canary or targets.shadow or status.weight or status.promotion)
+            assert not any((world.check_fault, world.has_foreign_pull, is_exposed))
         for ending in this.endings:
             if ending.reason == "ScenariosFailed":
                 assert not rollout.agents[ending.revision].passes_checks
@@ -178,7 +178,6 @@ class Promises:
         is_approved = f"{world.request}/".startswith(approval) and status.request.accepted
         has_no_scenarios = world.suite and not world.suite.file.scenarios
         is_waived = is_approved or has_no_scenarios or candidate.skips_analysis or candidate.is_undo
-        is_exposed = targets.canary or targets.shadow or status.weight or status.promotion
         if is_waived or (not rollout.spec.checks and (targets.canary or status.promotion)):
             self._unchecked.add(candidate.attempt)
         if is_exposed and rollout.spec.checks:
