@@ -124,6 +124,7 @@ class Lanes:
                 await self._jetstream.call(update, info["config"] | {"max_msg_size": -1})
                 return False
             await self._jetstream.delete_own(lanes)
+        await self._jetstream.delete_own(self._names.bookmark_stream)
         await self._delete_records(keep_results=keep_results)
         if not await self.dead_letters():
             await self._jetstream.delete_own(dead)
@@ -158,7 +159,9 @@ def results_stream(names: Names, origin: Origin, shadow: Shadow | None) -> Docum
 
 def _streams(names: Names, origin: Origin, shadow: Shadow | None) -> list[Document]:
     shared = {"storage": "file", "num_replicas": origin.replicas}
+    bookmark = {"name": names.bookmark_stream, "subjects": [names.bookmark_subject], "max_msgs": 1}
     return [
+        *([shared | bookmark] if origin.delivery == "Push" else []),
         shared | {"name": names.dead_stream, "subjects": [names.dead_subject()], "discard": "new"},
         results_stream(names, origin, shadow),
         # One stream for both lanes, so that a task routed twice is stored once, whichever lane

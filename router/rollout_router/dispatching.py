@@ -1,9 +1,7 @@
 """Giving a task to a track's queue group on core NATS, and learning what became of it."""
 
 import asyncio
-import contextlib
 import itertools
-import json
 import math
 import secrets
 import time
@@ -13,6 +11,7 @@ from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from pydantic import BaseModel, ValidationError
 
 from agentrollout import contract
 from agentrollout.pulling import round_trip
@@ -36,6 +35,14 @@ class _Given:
     at: float
     on_end: OnEnd
     on_expiry: Callable[[], None] | None
+
+
+class _Reported(BaseModel):
+    """A result record's id alone: a task has ended even if the rest of its record is wrong."""
+
+    model_config = contract.ResultRecord.model_config
+
+    task_id: str
 
 
 class Dispatcher:
@@ -116,12 +123,14 @@ class Dispatcher:
 
     async def _reported(self, record: Msg) -> None:
         track = record.subject.split(".")[-2]
-        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            task_id = str(json.loads(record.data)["task_id"])
-            if track in (*TRACKS, *SHADOW_TRACKS):
-                self._reported_at[track] = time.monotonic()
-            if numbers := self._numbers_of.get((track, task_id)):
-                await self._forget(numbers[0]).on_end(True)
+        try:
+            task_id = _Reported.model_validate_json(record.data).task_id
+        except ValidationError:
+            return
+        if track in (*TRACKS, *SHADOW_TRACKS):
+            self._reported_at[track] = time.monotonic()
+        if numbers := self._numbers_of.get((track, task_id)):
+            await self._forget(numbers[0]).on_end(True)
 
     def _forget(self, number: str) -> _Given:
         given = self._given.pop(number)

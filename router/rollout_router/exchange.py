@@ -8,7 +8,7 @@ from rollout_router.forwarding import Forwarder
 from rollout_router.line import Line
 from rollout_router.relaying import Relay
 from rollout_router.share import LeasedRoute
-from rollout_router.spares import Spares, StayConnected
+from rollout_router.spares import StayConnected
 from rollout_router.storing import Publisher
 from rollout_router.sweeping import Sweeper
 from rollout_router.tallying import FLUSH_SECONDS
@@ -36,7 +36,7 @@ class Exchange:
             loops = (
                 [Relay(line, self._abandon).run()]
                 if leased.route.core
-                else [Forwarder(line, Spares(self._stay_connected)).run(), Sweeper(line).run()]
+                else [Forwarder(line, self._stay_connected).run(), Sweeper(line).run()]
             )
             for loop in loops:
                 running = asyncio.create_task(loop)

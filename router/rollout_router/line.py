@@ -21,6 +21,7 @@ from rollout_router.storing import Publisher
 from rollout_router.tallying import Tallier
 
 MAX_BATCH = 256
+_RETRY_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -80,15 +81,29 @@ class Line:
         for wake in self.on_change:
             wake()
 
+    def count(self, track: Track, attempt: int | None, key: bytes, *, in_share: bool) -> None:
+        """A task has reached its track: once for the metrics, and once for the operator."""
+        to_canary = track == "canary"
+        self.totals.stored[track] += 1
+        self.totals.spilled += in_share and not to_canary
+        if attempt is not None:
+            self.tallier.count(attempt, to_canary=to_canary, in_share=in_share, key=key)
+
     async def repeat(self, step: Callable[[], Awaitable[None]], alarm: Alarm) -> None:
         """No failure ends a loop, or reaches another rollout's."""
         while not self.stopping:
             self.pulse.beat()
-            try:
-                await step()
-            except Exception as error:
-                expected = isinstance(error, BackendError | PullError | NatsError | TimeoutError)
-                if time.monotonic() - self._complained_at > 30:
-                    self._complained_at = time.monotonic()
-                    logger.warning("%s: %s", self.names, error, exc_info=not expected)
-                await alarm.sleep(0.5)
+            if not await self.attempt(step):
+                await alarm.sleep(_RETRY_SECONDS)
+
+    async def attempt(self, step: Callable[[], Awaitable[None]]) -> bool:
+        """False if it failed, which is logged."""
+        try:
+            await step()
+        except Exception as error:
+            expected = isinstance(error, BackendError | PullError | NatsError | TimeoutError)
+            if time.monotonic() - self._complained_at > 30:
+                self._complained_at = time.monotonic()
+                logger.warning("%s: %s", self.names, error, exc_info=not expected)
+            return False
+        return True

@@ -201,14 +201,9 @@ class Relay:
     async def _count(self, task: _Relayed) -> None:
         if not (parcel := self._unconfirmed.pop(task, None)):
             return
-        line, to_canary = self._line, task.track == "canary"
+        line = self._line
         await line.client.publish(line.names.subject("count", task.track))
-        line.totals.stored[task.track] += 1
-        line.totals.spilled += task.in_share and not to_canary
-        if task.attempt is not None:
-            line.tallier.count(
-                task.attempt, to_canary=to_canary, in_share=task.in_share, key=parcel.key
-            )
+        line.count(task.track, task.attempt, parcel.key, in_share=task.in_share)
         lot = parcel.key or parcel.message_id
         if falls_in_history(line.names, lot, line.leased.route.history_rate):
             await copy_to_history(line, [parcel])

@@ -99,8 +99,13 @@ class Sweeper:
     async def _reclaim(self) -> bool:
         line = self._line
         lane = await line.lanes.read("canary")
-        if not lane or not lane.work or line.leased.live_share:
+        if not lane or line.leased.live_share:
             return False
+        if not lane.work:
+            # A consumer hears of a task a moment after its stream has stored it.
+            if is_unheard := bool(await self._next_stored("canary", lane.delivered_sequence + 1)):
+                await line.sweep_alarm.sleep(_RECLAIM_SECONDS)
+            return is_unheard
         if not lane.is_pushed:
             await self._take_over(self._reclaimer, lane)
             return True
@@ -235,11 +240,14 @@ class Sweeper:
     async def _move(self, source: Track, parcels: list[Parcel]) -> list[bool]:
         """Returns whether each is now stored in its next place."""
         line = self._line
+        is_requeued = source == "stable" and await self._stable_gave_up_in_error()
         if source == "canary":
             await line.tallier.announce_moves([parcel.task_id for parcel in parcels])
             moves = [
                 (line.names.lane_subject("stable", p.subject), p.marked_as_moved()) for p in parcels
             ]
+        elif is_requeued:
+            moves = [(line.names.lane_subject("stable", p.subject), p) for p in parcels]
         else:
             moves = [(line.names.dead_subject(p.subject), p) for p in parcels]
         receipts = await line.publisher.publish(moves)
@@ -247,5 +255,11 @@ class Sweeper:
         again = [(moves[at][0], moves[at][1].with_new_message_id()) for at in refused]
         for at, receipt in zip(refused, await line.publisher.publish(again), strict=True):
             receipts[at] = receipt
-        line.totals.moved_from[source] += receipts.count(Receipt.STORED)
+        if not is_requeued:
+            line.totals.moved_from[source] += receipts.count(Receipt.STORED)
         return [receipt.is_stored for receipt in receipts]
+
+    async def _stable_gave_up_in_error(self) -> bool:
+        """With no limit on deliveries, only a failed send can be the cause. See `rescuing`."""
+        lane = await self._line.lanes.read("stable")
+        return bool(lane and lane.is_pushed and not lane.limits_deliveries)

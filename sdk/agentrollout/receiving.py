@@ -43,10 +43,16 @@ class Receiver(Inflow):
         self._active_at = 0.0
         self._resume_subject = ""
         self._quiet_until = 0.0
+        self._joined_at = 0.0
 
     @property
     def is_member(self) -> bool:
         return bool(self._subscriptions)
+
+    @property
+    def joined_at(self) -> float | None:
+        """None while it is not a member."""
+        return self._joined_at if self.is_member else None
 
     async def spread_over(self, spares: list[Client]) -> None:
         """These clients join the group too, from the next `take`. Former ones leave now."""
@@ -57,6 +63,7 @@ class Receiver(Inflow):
     async def take(self, limit: int, expires: float) -> list[Msg]:
         for client in (*self._spares, self._client):
             if client not in self._subscriptions:
+                self._joined_at = time.monotonic()
                 self._subscriptions[client] = await client.subscribe(
                     self._subject, self._group, self._receive, pending_bytes_limit=0
                 )

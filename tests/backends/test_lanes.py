@@ -77,7 +77,7 @@ async def test_lanes_follow_a_change_of_policy_and_back_and_keep_their_tasks(rig
         assert config[name] == (list(value) if name == "backoff" else value)
     await rig.lanes.ensure(rig.origin)
     assert await config_of(rig, "stable") == before
-    assert (await rig.lanes.read("stable")).queued == 3
+    await rig.lane_shows("stable", queued=3)
 
 
 async def test_a_limit_that_an_administrator_set_is_kept(rig):

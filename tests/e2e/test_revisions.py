@@ -68,8 +68,12 @@ def test_scaling_starts_no_rollout_and_at_zero_tasks_wait_in_the_users_stream(ro
     wait_for(lambda: not rollout.pods("stable"), 60)
     wait_for(lambda: len(rollout.traffic.unfinished) > 100)
     rollout.traffic.stop()
-    consumer = rollout.jetstream(lambda js: js.consumer_info(rollout.name.upper(), rollout.name))
-    assert consumer.num_pending == len(rollout.traffic.unfinished)
+
+    def waiting():
+        source = (rollout.name.upper(), rollout.name)
+        return rollout.jetstream(lambda js: js.consumer_info(*source)).num_pending
+
+    wait_for(lambda: waiting() == len(rollout.traffic.unfinished))
 
     rollout.kubectl("scale", "aro", rollout.name, "--replicas=1")
     rollout.assert_no_task_is_lost()

@@ -47,7 +47,7 @@ def test_with_no_router_tasks_wait_and_the_rollout_says_so(trial, site):
     assert site.router.exit_code == 0
     for rollout in rollouts:
         rollout.wait_for_condition("Held", "NoRouter")
-        assert rollout.origin()["num_pending"] > 100
+        wait_for(lambda rollout=rollout: rollout.origin()["num_pending"] > 100, PATIENCE)
     site.router.start()
     trial.conclude("Every router down")
 

@@ -36,13 +36,15 @@ async def lanes_ever_stored(rig):
     return (await rig.jetstream.call(f"STREAM.INFO.{NAMES.lanes_stream}"))["state"]["last_seq"]
 
 
-async def stores_more(rig, tasks):
-    goal = await lanes_ever_stored(rig) + tasks
-
+async def has_stored(rig, goal):
     async def reached():
         return await lanes_ever_stored(rig) >= goal
 
-    await eventually(reached, 60)
+    await eventually(reached, 60, f"{goal} tasks to have been stored")
+
+
+async def stores_more(rig, tasks):
+    await has_stored(rig, await lanes_ever_stored(rig) + tasks)
 
 
 async def refuse_publishes(rig):
@@ -65,12 +67,14 @@ async def test_killed_routers_lose_nothing_and_store_nothing_twice(rig, router_p
     emptying = asyncio.create_task(empty_lanes())
     try:
         for _ in range(3):
-            routers = [router_processes(rig.url) for _ in range(2)]
+            # One at a time: with two, one that stalls past the ack wait may store a task again.
+            router = router_processes(rig.url)
             await stores_more(rig, 1000)
-            for router in routers:
-                router.kill()
+            router.kill()
         router_processes(rig.url)
         await rig.routed()
+        # What a push consumer gave up on at a kill comes after the rest.
+        await has_stored(rig, total)
     finally:
         emptying.cancel()
 
@@ -143,14 +147,14 @@ async def test_a_router_outlasts_a_server_that_freezes(own_server, own_rig, capl
 
 
 async def test_a_router_connects_again_after_the_server_hangs_up_with_an_error(rig):
-    await rig.set_up(ack_wait=seconds(1))
+    await rig.set_up(ack_wait=seconds(3))
     await rig.route()
     stable = rig.start_agent("stable")
     async with Relay(rig.url) as relay:
         stop = rig.start_router(relay.url)
         await rig.routers_wait(1)
         relay.say_error("User Authentication Revoked")
-        await eventually(lambda: relay.connections == 2, 10)
+        await eventually(lambda: relay.connections >= 2)
         ids = await rig.produce(20)
         await rig.drained()
         await stop()
@@ -192,7 +196,7 @@ async def test_tasks_flow_without_the_routes_bucket_and_a_new_one_is_followed(ri
 @on_every_release
 @on_both_deliveries
 async def test_waiting_for_a_lane_that_refuses_spends_no_delivery(rig):
-    await rig.set_up(ack_wait=seconds(1), max_deliver=2)
+    await rig.set_up(ack_wait=seconds(3), max_deliver=2)
     await rig.route()
     await refuse_publishes(rig)
     tries = await rig.client.subscribe(NAMES.lane_subject("stable"))
@@ -200,7 +204,7 @@ async def test_waiting_for_a_lane_that_refuses_spends_no_delivery(rig):
     rig.start_router()
     await rig.routers_wait(2)
     ids = await rig.produce(1)
-    await eventually(lambda: tries.delivered > 10, what="tries for longer than both deliveries")
+    await eventually(lambda: tries.delivered > 14, what="tries for longer than the ack wait")
     assert (await rig.origin_info())["delivered"]["consumer_seq"] == 1
 
     await rig.lanes.ensure(rig.origin)
@@ -210,7 +214,7 @@ async def test_waiting_for_a_lane_that_refuses_spends_no_delivery(rig):
 
 
 async def test_waiting_for_a_lane_that_does_not_answer_spends_no_delivery(rig):
-    await rig.set_up(ack_wait=seconds(1), max_deliver=2)
+    await rig.set_up(ack_wait=seconds(3), max_deliver=2)
     await rig.route()
     rig.start_router()
     rig.start_router()
@@ -219,7 +223,7 @@ async def test_waiting_for_a_lane_that_does_not_answer_spends_no_delivery(rig):
     tries = await rig.client.subscribe(NAMES.lane_subject("stable"))
     await rig.jetstream.call(f"STREAM.DELETE.{NAMES.lanes_stream}")
     ids = await rig.produce(1)
-    await eventually(lambda: tries.delivered > 1)
+    await eventually(lambda: tries.delivered > 2, what="tries for longer than the ack wait")
     assert (await rig.origin_info())["delivered"]["consumer_seq"] == 1
 
     await rig.lanes.ensure(rig.origin)

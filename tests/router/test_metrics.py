@@ -31,7 +31,8 @@ async def test_the_counts_match_the_lanes_and_go_away_with_the_route(rig):
     assert value("tasks", track="stable") == 200 - queued
 
     async def withheld():
-        return (await rig.read_results(with_records=False)).routed.withheld
+        routed = (await rig.read_results(with_records=False)).routed
+        return routed.withheld if routed else 0
 
     async def agrees_with_the_tally():
         return value("spilled_tasks") == await withheld() > 0

@@ -197,7 +197,7 @@ async def test_dead_letters_that_cannot_be_stored_wait_and_hold_up_no_other_move
     await rig.lane_shows("stable", deliveries=2, work=0)
     rig.start_agent("canary", fail)
     [moved] = await rig.produce(1)
-    await eventually(lambda: moved in stable.ids, 10)
+    await eventually(lambda: moved in stable.ids)
 
     await rig.lanes.ensure(rig.origin)
     await rig.drained()

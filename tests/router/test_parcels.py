@@ -51,7 +51,7 @@ async def test_headers_pass_byte_for_byte_through_a_lane_and_a_move(routing):
     assert queued.headers[1:] == (*ours, *theirs)
 
     await routing.route(0)
-    await routing.lane_shows("canary", work=0)
+    await routing.lane_empties("canary")
     [moved] = await routing.messages(NAMES.lanes_stream, NAMES.lane_subject("stable"))
     assert moved.headers[1:] == (*ours, b"Agentrollout-Moved: canary", *theirs)
 
@@ -74,7 +74,7 @@ async def test_an_odd_task_arrives_and_holds_up_no_other(routing, block, subject
     agents = [routing.start_agent(track) for track in ("stable", "canary")]
     await send(routing, block, b"odd", subject)
     await routing.produce(1, b"plain")
-    await eventually(lambda: sum(len(agent.tasks) for agent in agents) == 2, 10)
+    await eventually(lambda: sum(len(agent.tasks) for agent in agents) == 2)
     assert {task.data for agent in agents for task in agent.tasks} == {b"odd", b"plain"}
 
 

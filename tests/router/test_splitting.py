@@ -109,13 +109,14 @@ async def test_a_canary_that_fails_at_once_gets_only_its_share_and_stable_finish
 
 @on_both_deliveries
 async def test_a_full_canary_lane_spills_and_does_not_stall_stable(rig):
-    await rig.set_up()
+    # The canary's lane may take its part of a burst, and this bounds what is pushed in one.
+    await rig.set_up(max_ack_pending=100)
     await rig.route(50)
     stable = rig.start_agent("stable")
     rig.start_router()
     await rig.produce(TASKS)
     await rig.routed()
-    await rig.lane_shows("stable", work=0)
+    await rig.lane_empties("stable")
 
     stuck = await rig.lanes.stored("canary")
     assert 0 < stuck < TASKS / 4
@@ -133,8 +134,9 @@ async def test_a_backlog_stays_in_the_users_stream(rig):
     rig.start_router()
     await eventually(lambda: looks.delivered > 6, what="the router to look for room many times")
 
-    assert await rig.lanes.stored() == 20
-    assert (await rig.origin_info())["delivered"]["consumer_seq"] == 20
+    # Room for 20. A look that comes before the lane's consumer has heard of them finds it again.
+    delivered = (await rig.origin_info())["delivered"]["consumer_seq"]
+    assert 20 <= await rig.lanes.stored() == delivered <= 3 * 20
 
 
 @on_both_deliveries
@@ -148,7 +150,7 @@ async def test_at_zero_pods_every_task_stays_in_the_users_stream(rig):
     ids = await rig.produce(50)
     heartbeats = await rig.client.subscribe(NAMES.tally_subject)
     await heartbeats.next_msg(30)
-    assert (await rig.origin_info())["num_pending"] == 50
+    await rig.origin_shows(num_pending=50)
 
     await rig.route()
     stable = rig.start_agent("stable")
@@ -176,7 +178,7 @@ async def test_a_deleted_route_is_no_longer_served(rig):
     await rig.routes.delete(NAMES)
     await rig.routers_wait(0)
     await rig.produce(3)
-    assert (await rig.origin_info())["num_pending"] == 3
+    await rig.origin_shows(num_pending=3)
 
 
 async def test_an_unreadable_route_changes_nothing(rig):

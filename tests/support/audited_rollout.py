@@ -150,9 +150,13 @@ class AuditedRollout(Rollout):
         self.traffic.stop()
 
         def is_drained():
+            # By the stream, because `num_pending` follows it a moment late.
+            last = self.call(f"STREAM.INFO.{self.name.upper()}")["state"]["last_seq"]
             origin = self.origin()
-            backlog = origin["num_pending"] + origin["num_ack_pending"]
-            return not backlog and not self.streams().get("lanes")
+            is_routed = origin["delivered"]["stream_seq"] >= last and not origin["num_ack_pending"]
+            # A push consumer counts here what it has given up on, until a router rescues it.
+            is_owed = self.source == "Push" and origin["num_redelivered"] and self._undone()
+            return is_routed and not is_owed and not self.streams().get("lanes")
 
         try:
             wait_for(is_drained, PATIENCE, "the consumer and the lanes to empty")
@@ -160,8 +164,13 @@ class AuditedRollout(Rollout):
             lanes = self.names.lanes_stream
             consumers = [self.origin(), *self.call(f"CONSUMER.LIST.{lanes}")["consumers"]]
             left = self.stored(lanes)
-            undone = set(self.traffic.published) - {done[0] for done in self.completions()}
+            undone = self._undone()
             raise AssertionError(f"{error}: {left=}, {undone=}, {consumers=}") from None
+
+    def _undone(self):
+        done = {task_id for task_id, _, _ in self.completions()}
+        dead = self.stored(self.names.dead_stream)
+        return set(self.traffic.published) - done - dead - self.destroyed
 
     def _tasks_done(self, track):
         latest = (track, str(self.version))

@@ -209,6 +209,14 @@ class Rig:
 
         await eventually(shows, what=f"the {track} lane to show {expected}")
 
+    async def lane_empties(self, track):
+        """By its stream, since its consumer shows no work for a moment after a task is stored."""
+
+        async def is_empty():
+            return not await self.lanes.stored(track)
+
+        await eventually(is_empty, 60, f"the {track} lane to empty")
+
     async def origin_shows(self, **expected):
         async def shows():
             return expected.items() <= (await self.origin_info()).items()

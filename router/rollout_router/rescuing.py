@@ -1,0 +1,134 @@
+"""Reading from the user's stream the tasks that a push consumer has given up on.
+
+When a member of its group is dropped, dies or leaves in the midst of a send, many servers count
+that task's deliveries as used up (nats-server PR 8512). They do not say which task it was, but it
+stays in `num_redelivered`. So when that rises, every task that the consumer has settled since it
+was last seen in order is forwarded again, and the lanes know by their ids those that they have had.
+"""
+
+import base64
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from rollout_api.state import State
+from rollout_backends.jetstream import NANOSECONDS, Document
+from rollout_router.line import MAX_BATCH, Line
+from rollout_router.verbatim import RawHeaders
+
+_PAGE_BYTES = 8 * 1024 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+class _Bookmark(State):
+    """Kept in NATS, because the routers that a task was lost with may all be gone."""
+
+    consumer_created: str
+    sequence: int
+    """No task up to here is left to rescue."""
+    written_off: int
+    """How many tasks the consumer had given up on by then."""
+
+
+class Rescuer:
+    def __init__(self, line: Line, forward: Callable[[list[Msg]], Awaitable[None]]) -> None:
+        self._line = line
+        self._forward = forward
+        self._bookmark: _Bookmark | None = None
+        self._saved: _Bookmark | None = None
+        self._redelivered_at_rescue = 0
+
+    async def follow(self, consumer: Document) -> None:
+        redelivered, in_hand = consumer["num_redelivered"], consumer["num_ack_pending"]
+        # Only up to here. A later task may yet come as a first delivery, and pass for a replay.
+        settled = consumer["ack_floor" if in_hand else "delivered"]["stream_seq"]
+        now = _Bookmark(
+            consumer_created=consumer["created"], sequence=settled, written_off=redelivered
+        )
+        mark = self._bookmark = self._bookmark or await self._load()
+        is_others_turn = consumer.get("push_bound") and not self._line.leased.route.stable_pods
+        if not mark or mark.consumer_created != now.consumer_created or is_others_turn:
+            await self._save(now)
+        elif redelivered <= mark.written_off:
+            self._redelivered_at_rescue = 0
+            await self._save(now.but(sequence=max(settled, mark.sequence)))
+        elif redelivered - in_hand > mark.written_off:
+            if settled > mark.sequence:
+                await self._rescue(consumer, mark.sequence, settled)
+                mark = mark.but(sequence=settled)
+            # An ack takes a task off the count. Those that stay on it are older, or deleted.
+            if redelivered == self._redelivered_at_rescue and not in_hand:
+                mark = mark.but(written_off=redelivered)
+            # Not saved yet: the last of the tasks are still on their way to the lanes.
+            self._bookmark, self._redelivered_at_rescue = mark, redelivered
+
+    async def _load(self) -> _Bookmark | None:
+        names = self._line.names
+        found = await self._line.jetstream.find(
+            f"STREAM.MSG.GET.{names.bookmark_stream}", {"last_by_subj": names.bookmark_subject}
+        )
+        with contextlib.suppress(ValidationError):
+            return _Bookmark.model_validate_json(_decoded(found["message"])) if found else None
+        return None
+
+    async def _save(self, mark: _Bookmark) -> None:
+        self._bookmark = mark
+        if mark != self._saved:
+            subject = self._line.names.bookmark_subject
+            await self._line.jetstream.request(subject, mark.model_dump_json().encode())
+            self._saved = mark
+
+    async def _rescue(self, consumer: Document, sound: int, last: int) -> None:
+        logger.warning(
+            "%s: consumer %s has given up on tasks. Reading %d to %d from its stream.",
+            self._line.names,
+            consumer["name"],
+            sound + 1,
+            last,
+        )
+        config = consumer["config"]
+        for subject in config.get("filter_subjects") or [config.get("filter_subject") or ">"]:
+            after = sound
+            while page := await self._read_page(consumer, subject, after, last):
+                after = page[-1].metadata.sequence.stream
+                await self._forward(page)
+
+    async def _read_page(
+        self, consumer: Document, subject: str, after: int, last: int
+    ) -> list[Msg]:
+        page: list[Msg] = []
+        size = 0
+        while after < last and len(page) < MAX_BATCH and size < _PAGE_BYTES:
+            found = await self._line.jetstream.find(
+                f"STREAM.MSG.GET.{consumer['stream_name']}",
+                {"seq": after + 1, "next_by_subj": subject},
+            )
+            if not found or (after := found["message"]["seq"]) > last:
+                break
+            page.append(self._as_redelivery(consumer, found["message"]))
+            size += len(page[-1].data)
+        return page
+
+    def _as_redelivery(self, consumer: Document, stored: Document) -> Msg:
+        headers = RawHeaders()
+        headers.block = _decoded(stored, "hdrs")
+        source = f"{consumer['stream_name']}.{consumer['name']}"
+        # Deliveries, the stream's sequence, the consumer's, the time, and the tasks that wait.
+        reply = f"$JS.ACK.{source}.2.{stored['seq']}.0.{_nanoseconds(stored['time'])}.0"
+        return Msg(self._line.client, stored["subject"], reply, _decoded(stored), headers)
+
+
+def _decoded(stored: Document, part: str = "data") -> bytes:
+    return base64.b64decode(stored.get(part, ""))
+
+
+def _nanoseconds(time: str) -> int:
+    """Exactly, because a task's id in the lanes is made from it. The server writes UTC."""
+    seconds, _, fraction = time.removesuffix("Z").partition(".")
+    whole = int(datetime.fromisoformat(f"{seconds}Z").timestamp())
+    return whole * NANOSECONDS + int(fraction.ljust(9, "0"))
