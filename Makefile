@@ -37,6 +37,7 @@ bench-verdicts: setup
 	@$(BIN)/python -m benchmarks.verdicts $(if $(RUNS),--recorded "$(RUNS)") \
 		$(or $(ARGS),--plot docs/images/verdicts.svg)
 	$(if $(ARGS),,@$(BIN)/python benchmarks/validators.py)
+	$(if $(ARGS),,@$(BIN)/python -m benchmarks.rules)
 
 lint: setup
 	$(BIN)/ruff check
