@@ -13,7 +13,7 @@ _LONGEST_SECONDS = 24 * 60 * 60
 
 def smoke(
     path: Annotated[
-        Path, typer.Argument(help="Where to look for agents.", metavar="[PATH]")
+        Path, typer.Argument(help="Where to look for agents.", metavar="PATH")
     ] = Path(),
     junit: Annotated[
         Path | None, typer.Option(help="Also write JUnit XML here.", metavar="FILE")
