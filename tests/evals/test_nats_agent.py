@@ -43,6 +43,11 @@ async def client(server):
     await close(connected)
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", PATIENT)
+
+
 @pytest.fixture
 def name():
     """Of this test's subject and stream."""
@@ -83,7 +88,6 @@ def test_a_scenario_becomes_a_payload(scenario, data):
 
 async def test_each_task_in_a_stream_gets_its_own_record(server, client, name, monkeypatch):
     monkeypatch.setenv(ENV_RESULTS_SUBJECT, f"{name}.done")
-    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", PATIENT)
     await client.jetstream().add_stream(name=name, subjects=[name])
     await client.jetstream().add_consumer(name, durable_name="agent")
 
