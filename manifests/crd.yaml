@@ -8570,7 +8570,7 @@ spec:
                                       broken:
                                         additionalProperties:
                                           type: integer
-                                        description: Tasks, by the rule that they broke.
+                                        description: Tasks, by the place of the broken rule's name in sorted order, from 0.
                                         type: object
                                       completed:
                                         description: Those of completed tasks.
@@ -8621,7 +8621,7 @@ spec:
                                       broken:
                                         additionalProperties:
                                           type: integer
-                                        description: Tasks, by the rule that they broke.
+                                        description: Tasks, by the place of the broken rule's name in sorted order, from 0.
                                         type: object
                                       completed:
                                         description: Those of completed tasks.
@@ -8731,7 +8731,7 @@ spec:
                                     broken:
                                       additionalProperties:
                                         type: integer
-                                      description: Tasks, by the rule that they broke.
+                                      description: Tasks, by the place of the broken rule's name in sorted order, from 0.
                                       type: object
                                     completed:
                                       description: Those of completed tasks.
@@ -8782,7 +8782,7 @@ spec:
                                     broken:
                                       additionalProperties:
                                         type: integer
-                                      description: Tasks, by the rule that they broke.
+                                      description: Tasks, by the place of the broken rule's name in sorted order, from 0.
                                       type: object
                                     completed:
                                       description: Those of completed tasks.

@@ -17,6 +17,13 @@ prometheus:
 
 # The connections file of docs/configuration.md. It goes into a ConfigMap, so it takes credentials
 # only as files. A path /secrets/NAME/KEY mounts the Secret NAME of the release's namespace.
+# A judge for spec.checks:
+#   judges:
+#     default:
+#       url: https://api.openai.com/v1
+#       apiKeyFile: /secrets/judge/key
+#       models: [judge-large]
+#       namespaces: ["*"]
 connections: {}
 
 # The namespaces to serve, with a Role in each. Empty: all, with a ClusterRole.

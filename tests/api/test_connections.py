@@ -154,3 +154,25 @@ def test_urls_alone_serve_every_namespace():
     connections = open_connections("nats://nats.example", "http://prometheus.example")
     assert connections.nats_for("default", "any").allows_subject("any", ">")
     assert connections.prometheus_for("default", "any").namespace_label == "namespace"
+
+
+JUDGES = """\
+judges:
+  default: {url: "https://models.example/v1", namespaces: [acme], models: [small]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("namespace", "model", "cause"),
+    [("zenith", "small", "no judge connection named default"), ("acme", "large", "it has: small")],
+)
+def test_a_judge_serves_only_its_namespaces_and_models(load, namespace, model, cause):
+    connections = load(CLEAN + JUDGES)
+    assert connections.judge_for("default", "acme", "small").url.host == "models.example"
+    with pytest.raises(ConfigurationError, match=cause):
+        connections.judge_for("default", namespace, model)
+
+
+def test_a_judges_key_cannot_be_in_its_url(load):
+    with pytest.raises(ConfigurationError, match="give apiKeyFile"):
+        load(CLEAN + JUDGES.replace("//", "//user:hunter2@"))

@@ -35,6 +35,22 @@ def test_the_examples_are_valid_and_it_says_how_they_were_checked(plugin, mode):
     assert "shadow.yaml: refunds" in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("output.amount == 0", "output.amount ==", "In ConfigMap refunds-suite, suite.yaml:3: "),
+        ("  suite.yaml: |", "  other.yaml: |", "has no key suite.yaml"),
+        ("\ndata:\n", "\nbinaryData: {a: x}\ndata:\n", "binaryData.a"),
+        ("secrets: [model-api-key]", "secrets: []", "cannot be isolated"),
+    ],
+)
+def test_a_suite_among_the_manifests_is_checked(plugin, right, wrong, cause):
+    example = (ROOT / "manifests/examples/checks.yaml").read_text(encoding="utf-8")
+    result = plugin("lint --offline -", example.replace(right, wrong))
+    assert result.exit_code == 1
+    assert cause in result.stdout
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("right", "wrong", "cause"),

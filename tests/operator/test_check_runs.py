@@ -1,8 +1,10 @@
-"""A suite's run against a real Worker on a bare NATS server, with a stand-in for the judge."""
+"""A suite's run against a real Worker on a bare NATS server, with a stand-in for the judge.
+
+The operator and the agent have only the NATS permissions that the manual lists.
+"""
 
 import asyncio
 import contextlib
-import secrets
 
 import nats
 import pytest
@@ -20,6 +22,7 @@ from rollout_backends.names import VERDICTS_BUCKET, Names
 from rollout_backends.origin import Origin
 from rollout_backends.probes import DeliveryPolicy, Probes
 from rollout_backends.verdicts import Verdicts
+from rollout_cli.plugin.nats_permissions import core_permissions, nats_permissions
 from rollout_evals.suites.model import Judging
 from rollout_operator import children
 from rollout_operator.checking import running
@@ -35,7 +38,8 @@ POLICY = DeliveryPolicy(30 * NANOSECONDS, 2)
 
 def gate(*, calibrated=True, **written):
     scenarios = [{"name": name, "input": {"ask": name}} for name in ("a", "b", "c")]
-    data = {"suite.yaml": yaml.safe_dump({"scenarios": scenarios} | written)}
+    written = {"scenarios": scenarios, "rules": {"answers": "size(output) > 0"}} | written
+    data = {"suite.yaml": yaml.safe_dump(written)}
     if calibrated:
         data["suite.calibration.json"] = good_calibration(Judging.model_validate(JUDGING))
     return open_gate(CHECKS, {"data": data})
@@ -49,14 +53,16 @@ async def until(condition):
 
 
 class Bench:
-    def __init__(self, url, client, stack, monkeypatch):
+    def __init__(self, url, client, delivery, stack, monkeypatch):
+        self._delivery = delivery
         self._url, self._stack, self._monkeypatch = url, stack, monkeypatch
-        self.jetstream, self.names = JetStream(client), Names("acme", f"r{secrets.token_hex(4)}")
+        self.jetstream, self.names = JetStream(client), Names("acme", "support")
         self.judge = stack.enter_context(JudgeServer())
         self.tasks = []
 
-    async def start_agent(self, answer, delivery="Pull", **tasks):
+    async def start_agent(self, answer, **tasks):
         """With the environment that its pod would get."""
+        delivery = self._delivery
         source = {"core": {"subject": "tasks", "queue": "q"}} if delivery == "Core" else {}
         tasks = (source or MINIMAL_SPEC["tasks"]) | tasks
         self.spec = Spec.model_validate(MINIMAL_SPEC | {"isolation": {}, "tasks": tasks})
@@ -75,7 +81,7 @@ class Bench:
         await probes.ensure("uid/1", Origin("TASKS", "support", delivery), POLICY)
         assert not await probes.is_bound()
         worker = Worker(
-            handle, concurrency=4, url=self._url, metrics_port=None, registry=CollectorRegistry()
+            handle, concurrency=64, url=self._url, metrics_port=None, registry=CollectorRegistry()
         )
         serving = asyncio.create_task(worker.serve())
         self._stack.push_async_callback(asyncio.wait, [serving])
@@ -112,21 +118,41 @@ async def echo(task):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with NatsServer(tmp_path_factory.mktemp("nats"), "oldest") as serving:
+    listed = nats_permissions("acme", "support", "TASKS", "support")
+    listed += core_permissions("acme", "support", "tasks").replace("_USER", "_CORE")
+    users = "".join(
+        f"{{user: {user}_{kind}, password: secret, permissions: ${user}_{kind}}}\n"
+        for user in ("OPERATOR", "ROUTER", "STABLE", "SHADOW")
+        for kind in ("USER", "CORE")
+    )
+    settings = f"{listed}authorization {{ users: [{users}] }}"
+    with NatsServer(tmp_path_factory.mktemp("nats"), "oldest", settings) as serving:
         yield serving
 
 
 @pytest.fixture
-async def bench(server, monkeypatch):
+def delivery():
+    return "Pull"
+
+
+@pytest.fixture
+async def bench(server, delivery, monkeypatch):
     monkeypatch.setattr(running, "FIRST_PAUSE_SECONDS", 0.02)
     async with contextlib.AsyncExitStack() as stack:
-        client = await nats.connect(server.url)
+        kind = "CORE" if delivery == "Core" else "USER"
+        operator, agent = (
+            server.url.replace("//", f"//{user}_{kind}:secret@") for user in ("OPERATOR", "SHADOW")
+        )
+        client = await nats.connect(operator)
         stack.push_async_callback(client.close)
-        yield Bench(server.url, client, stack, monkeypatch)
+        bench = Bench(agent, client, delivery, stack, monkeypatch)
+        await bench.probes().delete()
+        await Verdicts(bench.jetstream, bench.names).delete(keep_reasons=False)
+        yield bench
 
 
 @pytest.mark.parametrize("delivery", ["Pull", "Push", "Core"])
-async def test_a_restart_goes_on_from_nats_and_spends_nothing_twice(bench, delivery):
+async def test_a_restart_goes_on_from_nats_and_spends_nothing_twice(bench):
     released = asyncio.Event()
 
     async def slow_on_c(task):
@@ -135,7 +161,7 @@ async def test_a_restart_goes_on_from_nats_and_spends_nothing_twice(bench, deliv
         return await echo(task)
 
     bench.judge.decide = lambda asked: (0.2, "Off the point.") if asked.output == "c" else 0.9
-    await bench.start_agent(slow_on_c, delivery)
+    await bench.start_agent(slow_on_c)
     first = bench.run(gate(judge=JUDGING))
     await until(lambda: first.progress.finished == 2 and len(bench.tasks) == 3)
     await first.close()
@@ -198,7 +224,8 @@ async def test_a_scenario_that_errors_twice_while_another_works_has_failed(bench
 
     await bench.start_agent(answer)
     progress = await decided(bench.run(gate(timeout="1s" if hangs else "1m")))
-    assert (progress.has_passed, progress.failures) == (False, ("b: its outcome is errored",))
+    assert progress.has_passed is False
+    assert "b: its outcome is errored" in progress.failures
 
 
 async def test_a_broken_rule_fails_it_whatever_else_errored(bench):

@@ -8,8 +8,10 @@ from agentrollout import contract
 from rollout_api.spec import Spec
 from rollout_api.status import Fault
 from rollout_operator import children
+from rollout_operator.notifying.transitions import Transitions
 from rollout_operator.revisions import Revision
 from rollout_operator.slots import Slots
+from rollout_operator.witnessing import Sighting
 from simulated_checks import CHECKS, suite
 from simulated_phases import quick, shadowed
 from simulated_pods import Agent
@@ -37,6 +39,18 @@ def test_a_candidate_that_passes_goes_on_to_the_next_stage(make, following, repl
     assert rollout.status.check.verdict == "Passed"
     assert [event.reason for event in rollout.events].count("CheckPassed") == 1
     assert (rollout.last.targets.check, rollout.last.targets.keeps_probes) == (None, False)
+
+
+def test_its_start_and_its_passing_are_each_told_once():
+    rollout, transitions, told = checked(), Transitions("uid"), []
+
+    def see(_, world, planned):
+        sighting = Sighting(rollout.spec, planned.status, world, planned.events)
+        told.extend(each.transition for each in transitions.see(sighting, rollout.now))
+
+    rollout.inspect_pass = see
+    rollout.start_canary()
+    assert told == ["CheckStarted", "CheckPassed", "CanaryStarted"]
 
 
 def test_one_that_fails_is_rolled_back_by_name_and_a_retry_checks_it_again():

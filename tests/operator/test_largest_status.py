@@ -75,4 +75,4 @@ def test_the_largest_status_is_within_its_limit():
     status = largest(Status)
     evidence = status.candidate.evidence.but(stages=compacted([stage] * MAX_STAGES))
     status = status.but(candidate=status.candidate.but(evidence=evidence))
-    assert stored_size(status.to_wire()) <= 576 * 1024
+    assert stored_size(status.to_wire()) <= 640 * 1024

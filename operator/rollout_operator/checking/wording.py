@@ -7,6 +7,7 @@ from rollout_evals.evaluation import OUTCOME_RULE, Evaluation, Run, Trial
 
 _MAX_FAILURES = 10
 _MAX_LENGTH = 300
+_MAX_REASONS = 1000
 
 
 def failures(evaluation: Evaluation) -> tuple[str, ...]:
@@ -19,7 +20,8 @@ def failures(evaluation: Evaluation) -> tuple[str, ...]:
 
 
 def reasons(evaluation: Evaluation, heading: str) -> str:
-    return "".join(f"{line}\n" for line in (heading, evaluation.message, *_reasons(evaluation)))
+    lines = (heading, evaluation.message, *itertools.islice(_reasons(evaluation), _MAX_REASONS))
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _failure(trial: Trial) -> str:
@@ -49,4 +51,5 @@ def _reasons(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _printable(text: str) -> str:
+    """It may end up in a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
