@@ -48,7 +48,7 @@ class Estimate:
         metric = definition.name
         pairs = [Pair(stage.canary.of(metric), stage.stable.of(metric)) for stage in stages]
         canary, stable = _total([p.canary for p in pairs]), _total([p.stable for p in pairs])
-        breaches = definition.rulebook and Breaches.of(definition.rulebook.names, stages)
+        breaches = Breaches.of(definition.rulebook.names, stages) if definition.rulebook else None
         return cls(
             definition,
             canary=canary,

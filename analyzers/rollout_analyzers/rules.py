@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from agentrollout.contract import DETAILS, ResultRecord
-from rollout_analyzers.cel.cost import Extent, extent_of, most_work
+from rollout_analyzers.cel.cost import MAX_NESTED_LOOPS, Extent, extent_of, most_work
 from rollout_analyzers.cel.syntax import tree_of
 from rollout_analyzers.cel.values import MAX_DEPTH, TooDeepError, field_of, plain
 from rollout_analyzers.output_schema import OutputSchema, RulesError
@@ -159,6 +159,8 @@ class _Expression:
         if gives not in ("bool", "dyn"):
             raise RuleError(name, f"it must be true or false, but gives {gives}")
         self._tree = tree_of(self._program.serialize())
+        if self._tree.nested_loops() > MAX_NESTED_LOOPS:
+            raise RuleError(name, f"loops may be nested at most {MAX_NESTED_LOOPS} deep")
         self.reads = self._tree.reads() & frozenset(VARIABLES)
         self._most_work = functools.lru_cache(256)(self._bound)
         if self.most_work({}, dict.fromkeys(self.reads, _SMALL)) > BUDGET:

@@ -5,10 +5,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
+from rollout_analyzers.cel.cost import program_size
 from rollout_analyzers.output_schema import RulesError
 
 MAX_SUBSCHEMAS = 2000
 _HUGE = 10**12
+_CHOICES_A_VISIT = 5
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _ON_ITEMS = ("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems")
@@ -28,6 +30,11 @@ class _Subschema:
             [*_under(schema, _ON_VALUES), *_by_name(schema, ("patternProperties",))],
             [*_by_name(schema, ("properties",))],
         )
+        patterns = [schema.get("pattern", ""), *next(_under(schema, ("patternProperties",)), ())]
+        choices = (
+            len(enum) // _CHOICES_A_VISIT if isinstance(enum := schema.get("enum"), list) else 0
+        )
+        self.weight = 1 + choices + sum(2 * program_size(str(pattern)) for pattern in patterns)
         self.parts = [part for group in groups for part in group]
         self.in_place, self.on_items, self.on_values, self.on_one_value = (
             [id(part) for part in group] for group in groups
@@ -53,7 +60,7 @@ class SchemaCost:
         self._deepest = dict.fromkeys(found, 0)
 
     def visits(self, depth: int) -> int:
-        """The most subschemas applied on the way to any one value of an output this deep."""
+        """The most subschemas, by weight, applied on the way to one value this deep."""
         while len(self._by_depth) <= depth + 1:
             self._go_deeper()
         return self._by_depth[depth + 1]
@@ -67,7 +74,8 @@ class SchemaCost:
             on_values = sum(below[part] for part in each.on_values)
             on_values += max((below[part] for part in each.on_one_value), default=0)
             for visits, inside in ((as_list, on_items), (as_map, on_values)):
-                visits[key] = min(1 + inside + sum(visits[part] for part in each.in_place), _HUGE)
+                beside = sum(visits[part] for part in each.in_place)
+                visits[key] = min(each.weight + inside + beside, _HUGE)
         self._deepest = {key: max(as_list[key], as_map[key]) for key in below}
         self._by_depth.append(self._deepest[self._root])
 

@@ -43,7 +43,7 @@ class RuleCounts(Stored):
     undecided: int = 0
     """Of these, the ones that lack a field which a rule needed."""
     broken: dict[str, int] = Field(default_factory=dict)
-    """Tasks, by the rule that they broke."""
+    """Tasks, by the place of the broken rule's name in sorted order, from 0."""
     lacking: dict[str, int] = Field(default_factory=dict)
     """Completed tasks, by the field that they lack and a rule reads."""
 

@@ -165,6 +165,7 @@ class Rulebook:
     """The rules that real tasks are held to. Empty while they cannot be read."""
 
     names: tuple[str, ...] = ()
+    """Sorted."""
     fingerprint: str = ""
 
 

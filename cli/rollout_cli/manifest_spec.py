@@ -52,7 +52,8 @@ def _limit_problems(metrics: MetricLimits) -> Iterator[str]:
         yield f".{RULE_VIOLATIONS}.guard: must be greater than tolerance"
     for name, own in metrics.custom.items():
         if name in (*SHAPES, RULE_VIOLATIONS):
-            yield f".custom.{name}: cannot take the name of one of the six metrics or ruleViolations"
+            taken = f"one of the six metrics or {RULE_VIOLATIONS}"
+            yield f".custom.{name}: cannot take the name of {taken}"
         if not (1 <= own.tolerance < own.guard or own.guard < own.tolerance <= 1):
             yield f".custom.{name}.guard: must be further from 1 than tolerance, on the same side"
     if all(each.limits.advisory for each in metrics.definitions()):

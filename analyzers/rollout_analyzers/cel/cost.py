@@ -13,13 +13,18 @@ from rollout_analyzers.cel.syntax import Node
 
 ITERATIONS = 10_000
 """The engine's own limit, over all the loops of one evaluation."""
+MAX_NESTED_LOOPS = 4
+"""Each one triples the time that finding a bound takes."""
 _STEP = 50
 _VALUE = 20
 _COMPARED_AT_ONCE = 16
 _MOST_REPEATS = 1000
-_CLASS_SIZE = 1500
 _COMPILING = 200
+_COMPILING_A_REPEAT = 1500
+_COMPILING_A_CLASS = 600_000  # such as \pL
+_ARITHMETIC = 500  # On an int and a double, it is a call into Python.
 _WIDEST_NUMBER = 200
+_GATHERED = Node("name", "@result")
 
 
 class Extent(NamedTuple):
@@ -81,11 +86,20 @@ def _bound(node: Node, names: Mapping[str, Extent]) -> _Bound:
 
 def _loop(node: Node, names: Mapping[str, Extent]) -> _Bound:
     source = _bound(node.parts[0], names)
-    step = _bound(node.parts[1], {**names, node.text: source.value})
-    turns = min(source.value.items, ITERATIONS)
-    setting_up = source.value.items * _VALUE
-    value = Extent(_VALUE + turns * step.value.size, max(turns, step.value.items), step.value.text)
-    work = min(turns * step.work, ITERATIONS * step.once)
+    size, items, text = source.value
+
+    def step_on(item: Extent) -> _Bound:
+        return _bound(node.parts[1], {**names, node.text: item})
+
+    step, turns = step_on(source.value), min(items, ITERATIONS)
+    work, made = turns * step.work, turns * step.value.size
+    # Only a few of the items can be as long as the longest, and the rest count as empty.
+    if text and (few := size // text + 1) < turns:
+        work = few * step.work + turns * step_on(Extent(size, items)).work
+        made = few * step.value.size + turns * step_on(Extent(items=items)).value.size
+    value = Extent(_VALUE + made, max(turns, step.value.items), step.value.text)
+    setting_up = items * _VALUE
+    work = min(work, ITERATIONS * step.once)
     return _Bound(value, source.work + setting_up + work, source.once + setting_up + step.once)
 
 
@@ -95,8 +109,10 @@ def _call(node: Node, values: Sequence[Extent]) -> tuple[Extent, int]:
     reading = sum(each.text for each in values)
     searching = reading + first.text * values[1].text // _COMPARED_AT_ONCE if values[1:] else 0
     match node.text:
-        case "_&&_" | "_||_" | "!_" | "_-_" | "_*_" | "_/_" | "_%_" | "-_":
+        case "_&&_" | "_||_" | "!_" | "_%_" | "-_":
             return Extent(), 0
+        case "_-_" | "_*_" | "_/_":
+            return Extent(), _ARITHMETIC
         case "_?_:_" | "dyn":
             return _largest(values), 0
         case "_[_]":
@@ -105,9 +121,11 @@ def _call(node: Node, values: Sequence[Extent]) -> tuple[Extent, int]:
             return Extent(), min(first.size, last.size)
         case "@in":
             return Extent(), min(last.size, last.items * (first.size + _STEP)) + first.text
+        case "_+_" if node.parts[0] == _GATHERED:  # An append, in `map` and `filter`.
+            return last, 0
         case "_+_":
             both = Extent(first.size + last.size, first.items + last.items, reading)
-            return both, both.items * _VALUE + reading
+            return both, both.items * _VALUE + reading + _ARITHMETIC
         case "size":
             return Extent(), reading
         case "contains":
@@ -135,16 +153,23 @@ def _call(node: Node, values: Sequence[Extent]) -> tuple[Extent, int]:
 
 
 def _matching(pattern: Node, extent: Extent, length: int) -> int:
-    """RE2 takes the text's length times the program's, which counted repeats multiply."""
+    """The pattern is compiled every time, and then takes its program's size for each character."""
     if pattern.kind != "constant":
-        program = extent.text * _MOST_REPEATS * _CLASS_SIZE
-        return program * (length + _COMPILING)
-    counts = re.findall(r"(\)?)\{(?:\d*,)?(\d{1,4}),?\}", pattern.text)
+        return extent.text * _MOST_REPEATS * (4 * length + _COMPILING_A_REPEAT + _COMPILING_A_CLASS)
+    program = program_size(pattern.text)
+    repeats = program - extent.text
+    classes = len(re.findall(r"\\[pP]", pattern.text))
+    compiling = extent.text * _COMPILING + repeats * _COMPILING_A_REPEAT
+    compiling += (classes + repeats) * _COMPILING_A_CLASS if classes else 0
+    return compiling + 4 * length * program
+
+
+def program_size(pattern: str) -> int:
+    """About how many instructions a regular expression has, with its counted repeats spelt out."""
+    counts = re.findall(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}", pattern)
     of_groups = math.prod(max(1, int(count)) for group, count in counts if group)
     of_characters = sum(int(count) for group, count in counts if not group)
-    program = (extent.text + of_characters) * min(of_groups, _MOST_REPEATS)
-    classes = _CLASS_SIZE // 5 if re.search(r"\\[pP]", pattern.text) else 1
-    return program * (4 * length + _COMPILING * classes)
+    return (len(pattern) + of_characters) * min(of_groups, _MOST_REPEATS)
 
 
 def _string(length: int) -> Extent:

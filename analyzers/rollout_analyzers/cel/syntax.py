@@ -20,6 +20,10 @@ class Node:
             return self.parts[0].reads() | (self.parts[1].reads() - {self.text})
         return frozenset().union(*(part.reads() for part in self.parts))
 
+    def nested_loops(self) -> int:
+        depths = [part.nested_loops() for part in self.parts]
+        return max(depths[0], depths[1] + 1) if self.kind == "loop" else max(depths, default=0)
+
 
 def tree_of(serialized: bytes) -> Node:
     checked = _fields(_fields(serialized)[2][0])

@@ -49,9 +49,9 @@ def _compared(
     if not allow_chance:
         return check(RULE_VIOLATIONS, "Failed" if is_past or breaches.has_new else "Passed", text)
 
-    def harm_of(name: str) -> float:
+    def harm_of(rule: str) -> float:
         # As if never on the same task, which can only understate the evidence.
-        before, after = breaches.stable.broken.get(name, 0), breaches.canary.broken[name]
+        before, after = breaches.stable.broken.get(rule, 0), breaches.canary.broken[rule]
         return log_above(Table(lost=before, gained=after), tolerance)
 
     harm = with_each_rule(log_above(table, tolerance), breaches, harm_of)

@@ -10,6 +10,9 @@ from rollout_api.evidence import RuleCounts, Sample, Stage, Sums
 _MOST_NAMED = 3
 # Under Prometheus, tasks and records are counted apart, and a scrape lags.
 _LEAST_RECORDED = 0.9
+_LAGGING_TASKS = 10
+# A field is not missed until stable would have given it this often.
+_TELLING = 5
 # Half the rate of violations that a promotion rules out, so that none can hide among these.
 _MOST_UNDECIDED = 0.005
 _DEVIATIONS = 3
@@ -34,12 +37,12 @@ class Breaches:
     @property
     def has_new(self) -> bool:
         """The candidate broke a rule that stable never did."""
-        return any(name not in self.stable.broken for name in self.canary.broken)
+        return any(rule not in self.stable.broken for rule in self.canary.broken)
 
     @property
     def has_spotless(self) -> bool:
         """Stable never broke one of the rules."""
-        return any(name not in self.stable.broken for name in self.names)
+        return len(self.stable.broken) < len(self.names)
 
     @property
     def unknown_of_stable(self) -> str | None:
@@ -49,23 +52,27 @@ class Breaches:
     @property
     def blind_spot(self) -> str | None:
         """Why the candidate may break a rule unseen."""
-        stable, canary = self.stable, self.canary
-        if canary.records < _LEAST_RECORDED * self.canary_tasks:
+        canary = self.canary
+        fewest = min(_LEAST_RECORDED * self.canary_tasks, self.canary_tasks - _LAGGING_TASKS)
+        if canary.records < fewest or (self.canary_tasks and not canary.records):
             return (
                 f"the rules need result records, and the candidate published {canary.records:,} "
                 f"for {self.canary_tasks:,} tasks"
             )
-        stopped = set(_never_given(canary))
-        if not canary.undecided:  # It has not mattered yet, so only a change is suspect.
-            stopped -= set(_never_given(stable)) if stable.completed else stopped
-        if stopped:
-            return f"the rules read {' and '.join(sorted(stopped))}, which the candidate leaves out"
+        # Where it has not mattered yet, only a change is suspect.
+        left_out = [name for name in _never_given(canary) if canary.undecided or self._is_due(name)]
+        if left_out:
+            return f"the rules read {' and '.join(left_out)}, which the candidate leaves out"
         if self._is_undecided_more_often():
             return (
                 f"{canary.undecided:,} of the candidate's {canary.completed:,} completed tasks "
                 f"lack {' or '.join(sorted(canary.lacking))}, which the rules read"
             )
         return None
+
+    def _is_due(self, name: str) -> bool:
+        given = self.stable.completed - self.stable.lacking.get(name, 0)
+        return given * self.canary.completed > _TELLING * self.stable.completed
 
     def _is_undecided_more_often(self) -> bool:
         before, after = (
@@ -80,16 +87,20 @@ class Breaches:
     def describe(self, canary: Sums, stable: Sums) -> str:
         """The rules that the candidate broke, the most surprising first. May be empty."""
 
-        def excess(name: str) -> float:
-            after, before = self.canary.broken[name], self.stable.broken.get(name, 0)
+        def excess(rule: str) -> float:
+            after, before = self.canary.broken[rule], self.stable.broken.get(rule, 0)
             expected = canary.count * before / max(stable.count, 1)
             return (after - expected) / math.sqrt(after + expected)
 
-        worst = sorted(sorted(self.canary.broken), key=excess, reverse=True)
+        names = {str(at): name for at, name in enumerate(self.names)}
+        worst = sorted(
+            (rule for rule in names if rule in self.canary.broken), key=excess, reverse=True
+        )
+        tasks = f"{canary.count:,.0f} task{'' if canary.count == 1 else 's'}"
         parts = [
-            f'"{name}" broken on {self.canary.broken[name]:,} of {canary.count:,.0f} tasks, '
-            f"against {self.stable.broken.get(name, 0):,} of {stable.count:,.0f}"
-            for name in worst[:_MOST_NAMED]
+            f'"{names[rule]}" broken on {self.canary.broken[rule]:,} of {tasks}, '
+            f"against {self.stable.broken.get(rule, 0):,} of {stable.count:,.0f}"
+            for rule in worst[:_MOST_NAMED]
         ]
         if others := worst[_MOST_NAMED:]:
             parts.append(f"and {len(others)} more")

@@ -15,6 +15,7 @@ class Inspection(NamedTuple):
     violates: bool | None = None
     """None if the task is not counted."""
     broken: tuple[str, ...] = ()
+    """As keys of `RuleCounts.broken`."""
     is_due: bool = False
     """The task was completed, so its result should have what the rules read."""
     lacking: tuple[str, ...] = ()
@@ -34,14 +35,16 @@ class Inspector:
     def of(cls, suite_rules: RuleSet) -> "Inspector | None":
         """None if no rule can apply to a real task."""
         rules = suite_rules.for_real_tasks
-        names = tuple(rule.name for rule in rules.rules)
+        names = tuple(sorted(rule.name for rule in rules.rules))
         return cls(Rulebook(names, rules.fingerprint), rules) if names else None
 
     def inspect(self, record: ResultRecord) -> Inspection:
         if not self.rules or (record.outcome == "errored" and record.output is None):
             return UNINSPECTED
         findings = self.rules.check(record)
-        broken = tuple(finding.rule for finding in findings if finding.state == "Broken")
+        broken = tuple(
+            str(self.rulebook.names.index(f.rule)) for f in findings if f.state == "Broken"
+        )
         return Inspection(
             True if broken else None if findings else False,
             broken,

@@ -14,14 +14,14 @@ from rollout_api.metrics import RULE_VIOLATIONS
 def with_each_rule(whole: float, breaches: Breaches, harm_of: Callable[[str], float]) -> float:
     """Half the bet is on the tasks that break any rule, and the rules share the rest."""
     share = 0.5 / max(1, len(breaches.names))
-    each = [(share, harm_of(name)) for name in breaches.canary.broken]
+    each = [(share, harm_of(rule)) for rule in breaches.canary.broken]
     return log_weighted_mean([(0.5, whole), *each]) if each else whole
 
 
-def log_harm_of_rule(estimate: Estimate, stages: Sequence[Stage], name: str) -> float:
+def log_harm_of_rule(estimate: Estimate, stages: Sequence[Stage], rule: str) -> float:
     def sums(sample: Sample) -> Sums:
         whole = sample.of(RULE_VIOLATIONS)
-        broken = sample.rules.broken.get(name, 0) if sample.rules else 0
+        broken = sample.rules.broken.get(rule, 0) if sample.rules else 0
         # The whole may have lost the time of an outage.
         return Sums(count=whole.count, total=min(broken, whole.total))
 

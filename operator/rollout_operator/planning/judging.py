@@ -17,6 +17,7 @@ from rollout_operator.planning.coverage import (
     shortfall,
 )
 from rollout_operator.planning.forecasting import tasks_to_go, with_forecast
+from rollout_operator.planning.measuring import on_current_source
 from rollout_operator.planning.outright import fails_outright
 from rollout_operator.planning.reporting import report
 from rollout_operator.planning.rules import judged_limits
@@ -57,8 +58,8 @@ def judge(context: Context, status: Status, idle: Note | None) -> Step:
 
 
 def is_proven(context: Context, status: Status) -> bool:
-    candidate = status.candidate
-    assert candidate
+    assert status.candidate
+    candidate = on_current_source(context, status.candidate)
     verdict = _verdict(context, candidate)
     has_passed = _has_passed(context, candidate, verdict) and not context.world.suite_fault
     return has_passed and is_covered(candidate.evidence)
