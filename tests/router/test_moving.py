@@ -1,6 +1,7 @@
 """Tasks that a lane will not finish go on: from the canary to stable, then to the dead letters."""
 
 import asyncio
+import dataclasses
 
 import pytest
 
@@ -8,6 +9,7 @@ from agentrollout import Result
 from agentrollout.pulling import Puller
 from nats_fixtures import on_both_deliveries, on_every_release
 from nats_rig import NAMES, SUBJECT, seconds
+from rollout_backends.lanes import Lanes
 from rollout_router import sweeping
 from waiting import eventually
 
@@ -81,6 +83,26 @@ async def test_a_rollback_moves_queued_tasks_and_lets_those_in_hand_finish(rig):
         finish.set()
     await rig.drained()
     assert (canary.ids, stable.ids) == (ids[:2], ids[2:])
+
+
+async def test_a_task_that_the_canarys_consumer_has_not_heard_of_waits_for_no_sweep(
+    rig, monkeypatch
+):
+    read, looks = Lanes.read, []
+
+    async def read_late(lanes, track):
+        lane = await read(lanes, track)
+        looks.append(track)
+        return dataclasses.replace(lane, queued=0) if looks.count("canary") < 4 else lane
+
+    monkeypatch.setattr(sweeping, "_SWEEP_SECONDS", 3600)
+    await rig.set_up()
+    await rig.fill_lane("canary", 1)
+    await rig.route()
+    monkeypatch.setattr(Lanes, "read", read_late)
+    rig.start_router()
+    await rig.lane_empties("canary")
+    assert await rig.lanes.stored("stable") == 1
 
 
 async def test_no_task_is_reclaimed_once_the_share_is_back(rig, monkeypatch):

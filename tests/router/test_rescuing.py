@@ -165,3 +165,10 @@ async def test_only_what_was_given_up_on_is_stored_and_as_it_was_sent(rig, reten
     stored = await rig.messages(NAMES.lanes_stream)
     assert sum(m.data == b"task" and b"Tenant: a" in m.headers for m in stored) == 40
     assert "has given up on tasks" in caplog.text
+
+
+async def test_the_bookmark_is_deleted_with_the_lanes(rig):
+    await rig.set_up()
+    assert NAMES.bookmark_stream in await rig.streams()
+    assert await rig.lanes.delete_if_empty()
+    assert await rig.streams() == {"TASKS"}

@@ -69,6 +69,7 @@ async def test_tasks_on_a_subject_that_the_stream_no_longer_lists_stay_there(rig
     await ensure_history(rig.jetstream, NAMES, rig.origin, Shadow())
     await rig.produce(1)
     rig.start_router()
+    await eventually(rig.lanes.stored)
     await rig.origin_shows(num_pending=0, num_ack_pending=2)
     assert await rig.lanes.stored() == 1
     assert len(await eventually(lambda: rig.messages(NAMES.history_stream))) == 1
