@@ -50,7 +50,8 @@ def _since_last_pass() -> str:
 
 def _stuck() -> str:
     """1 for an attempt that waits for no person or slot, and whose clock stands still."""
-    waits_by_choice = 'reason!~"Paused|ScaledToZero|WaitingForSlot"'
+    # A running check has no clock, and each of its tasks has a timeout.
+    waits_by_choice = 'reason!~"Checking|Paused|ScaledToZero|WaitingForSlot"'
     ticks = FLEET.over("max", FLEET.window("changes", "attempt_seconds", "15m"))
     return (
         f"{FLEET.gauge('progressing', waits_by_choice)} * (1 - {FLEET.gauge('held')}) "

@@ -11,6 +11,8 @@ from simulated_phases import PHASES, in_phase, shadowed
 from stored_rollouts import real
 
 ACCEPTED = {
+    ("promote", "Checking"): "Canary",
+    ("abort", "Checking"): "RolledBack",
     ("promote", "Shadow"): "Canary",
     ("abort", "Shadow"): "RolledBack",
     ("compare-now", "Shadow"): "Shadow",
@@ -93,7 +95,11 @@ def test_an_approval_of_another_revision_is_not_sent(stored):
 
 @pytest.mark.parametrize(
     ("phase", "meanwhile"),
-    [("Canary", lambda s: s.submit("v3")), ("Shadow", lambda s: s.ask("promote/v2/1"))],
+    [
+        ("Canary", lambda s: s.submit("v3")),
+        ("Checking", lambda s: s.ask("promote/v2/1")),
+        ("Shadow", lambda s: s.ask("promote/v2/1")),
+    ],
 )
 def test_an_approval_does_not_land_on_what_came_meanwhile(stored, phase, meanwhile):
     rollout = stored(phase)

@@ -129,7 +129,9 @@ def test_a_shadow_that_could_not_run_is_not_healthy():
     assert_health(rollout, "Suspended")
 
 
-@pytest.mark.parametrize("phase", ["Pending", "Healthy", "Shadow", "Canary", "Promoting"])
+@pytest.mark.parametrize(
+    "phase", ["Pending", "Healthy", "Checking", "Shadow", "Canary", "Promoting"]
+)
 def test_an_outage_of_production_is_degraded(phase):
     rollout = in_phase(phase)
     rollout.source_fault = NATS_DOWN

@@ -28,6 +28,7 @@ from rollout_operator import children
 from rollout_operator.checking import running
 from rollout_operator.revisions import Revision
 from rollout_operator.suites import open_gate
+from rollout_sandbox.certificates import Certificates
 from rollout_sandbox.nats_server import NatsServer
 from simulated_rollout import MINIMAL_SPEC
 
@@ -93,9 +94,10 @@ class Bench:
     def probes(self):
         return Probes(self.jetstream, self.names, "check")
 
-    def run(self, opened):
+    def run(self, opened, **login):
         """As a new operator would, with nothing in memory."""
-        judge = JudgeConnection(namespaces=["*"], url=self.judge.url, models=["judge-model"])
+        settings = {"namespaces": ["*"], "url": self.judge.url, "models": ["judge-model"]}
+        judge = JudgeConnection.model_validate(settings | login)
         job = running.Job("uid", 1, opened, self.spec.tasks, judge, "tasks.new")
         verdicts = Verdicts(self.jetstream, self.names)
         runner = running.Runner(job, self.probes(), verdicts, lambda: None)
@@ -190,6 +192,22 @@ async def test_a_judge_that_is_down_decides_nothing_until_it_is_back(bench):
     bench.judge.decide = 0.9
     assert (await decided(runner)).has_passed
     assert bench.asked == [*"abc"]
+
+
+async def test_the_judge_is_reached_with_its_key_and_authority(bench, tmp_path):
+    certificates, key = Certificates(tmp_path / "tls"), tmp_path / "key"
+    certificates.generate()
+    await bench.start_agent(echo)
+    with JudgeServer(api_key="right", tls=certificates.server_context()) as judge:
+        tls = {
+            "caFile": certificates.authority,
+            "certFile": certificates.admin,
+            "keyFile": certificates.admin_key,
+        }
+        runner = bench.run(gate(judge=JUDGING), url=judge.url, apiKeyFile=key, tls=tls)
+        assert "Cannot read" in (await until(lambda: runner.progress.fault)).message
+        key.write_bytes(b"\xef\xbb\xbfright\r\n")
+        assert (await decided(runner)).has_passed
 
 
 @pytest.mark.parametrize("answer", [0.0, failure(401)])

@@ -184,7 +184,10 @@ def test_an_isolated_pod_drops_what_ties_it_to_production(track):
         "annotations": {"a": "b"},
     }
     assert variables(template).items() > {
-        ("AGENTROLLOUT_STREAM", OWNER.names.mirror_stream),
+        (
+            "AGENTROLLOUT_STREAM",
+            "agentrollout_default_support_" + ("check" if track == "check" else "mirror"),
+        ),
         ("AGENTROLLOUT_CONSUMER", track),
         ("AGENTROLLOUT_ATTEMPT", "2"),
         ("AGENTROLLOUT_RESULTS_COLLECTION", "shadow_results"),

@@ -4,6 +4,8 @@ from simulated_phases import PHASES, in_phase, quick
 from simulated_rollout import BROKEN, FLAWLESS
 
 ACCEPTED = {
+    ("promote", "Checking"): "Canary",
+    ("abort", "Checking"): "RolledBack",
     ("promote", "Shadow"): "Canary",
     ("abort", "Shadow"): "RolledBack",
     ("compare", "Shadow"): "Shadow",

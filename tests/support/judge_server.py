@@ -73,7 +73,7 @@ class JudgeServer:
     An answer is a score, (score, reason), the model's whole text, a `Response`, or HANG.
     """
 
-    def __init__(self, decide=1.0, api_key=None):
+    def __init__(self, decide=1.0, api_key=None, tls=None):
         self.decide, self.requests = decide, []
         self._api_key = api_key
         self._closing = threading.Event()
@@ -94,7 +94,9 @@ class JudgeServer:
                     super().handle_error(request, client_address)
 
         self._server = Server(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/v1"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
