@@ -1,6 +1,7 @@
 """A user's JSON Schema, compiled so that it can neither fetch anything nor backtrack."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 MAX_SCHEMA_BYTES = 256 * 1024
@@ -9,6 +10,11 @@ _LONGEST_CAUSE = 300
 
 class RulesError(Exception):
     """The rules cannot be applied. The message names the cause."""
+
+    def __init__(self, cause: str, path: Sequence[str | int] = ()) -> None:
+        super().__init__(cause)
+        self.path = tuple(path)
+        """The keys and positions that lead to a schema's fault."""
 
 
 class OutputSchema:
@@ -22,8 +28,8 @@ class OutputSchema:
                 schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            cause = _cause(error)
-            raise RulesError(f"outputSchema is not a usable JSON Schema: {cause}.") from None
+            cause = f"outputSchema is not a usable JSON Schema: {_cause(error)}."
+            raise RulesError(cause, getattr(error, "instance_path", ())) from None
 
     def accepts(self, output: Any) -> bool:
         try:

@@ -52,9 +52,18 @@ class Finding:
 class RuleError(Exception):
     """A rule cannot be compiled. The message names the cause."""
 
-    def __init__(self, rule: str, cause: str) -> None:
+    def __init__(
+        self,
+        rule: str,
+        cause: str,
+        *,
+        offset: int | None = None,
+        is_syntax: bool = False,
+        path: tuple[str | int, ...] = (),
+    ) -> None:
+        """`offset` is that of the fault in an expression, and `path` leads to it in a schema."""
         super().__init__(cause)
-        self.rule = rule
+        self.rule, self.offset, self.is_syntax, self.path = rule, offset, is_syntax, path
 
 
 class RuleSet:
@@ -82,12 +91,6 @@ class RuleSet:
         self.details = tuple(name for name in DETAILS if name in self.reads)
         text = json.dumps({rule.name: plain(rule.test) for rule in rules}, sort_keys=True)
         self.fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
-
-    @functools.cached_property
-    def for_real_tasks(self) -> "RuleSet":
-        """Only a scenario has an `expected`."""
-        kept = [rule for rule in self.rules if "expected" not in self._tests[rule.name].reads]
-        return self if len(kept) == len(self.rules) else RuleSet(kept)
 
     def check(self, record: ResultRecord, expected: Any = None) -> tuple[Finding, ...]:
         """Empty if every rule holds."""
@@ -127,7 +130,7 @@ class _Schema:
             self._schema = OutputSchema(schema)
             self._cost = SchemaCost(schema)
         except RulesError as error:
-            raise RuleError(name, str(error)) from None
+            raise RuleError(name, str(error), path=error.path) from None
 
         if self._cost.visits(_SMALL_DEPTH) * _SMALL.size > BUDGET:
             raise RuleError(name, _ALWAYS_OVER_BUDGET)
@@ -154,7 +157,7 @@ class _Expression:
         try:
             self._program = _environment().compile(source)
         except RuntimeError as error:
-            raise RuleError(name, _why_not_compiled(str(error))) from None
+            raise _not_compiled(name, source, str(error)) from None
         gives = self._program.return_type().name().lower()
         if gives not in ("bool", "dyn"):
             raise RuleError(name, f"it must be true or false, but gives {gives}")
@@ -231,11 +234,14 @@ def _without_status(message: str) -> str:
     return re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", message.partition("\n")[0])[:_LONGEST_DETAIL]
 
 
-def _why_not_compiled(message: str) -> str:
+def _not_compiled(name: str, source: str, message: str) -> RuleError:
+    offset = None
     cause = _without_status(message).replace(" (in container '')", "")
     if placed := re.fullmatch(r"ERROR: <input>:(\d+):(\d+): (.*)", cause):
         line, column, cause = placed.groups()
         cause += f", at column {column}" + ("" if line == "1" else f" of the rule's line {line}")
+        before = source.split("\n")[: int(line) - 1]
+        offset = sum(len(each) + 1 for each in before) + max(int(column) - 1, 0)
     if "undeclared reference" in cause:
         cause += f" (the variables are {', '.join(VARIABLES)})"
-    return cause
+    return RuleError(name, cause, offset=offset, is_syntax="Syntax error" in cause)

@@ -15,7 +15,7 @@ from benchmarks.refunds import (
 )
 from rollout_analyzers import sequential, shadow, threshold
 from rollout_analyzers.forecasts.underway import tasks_to_go
-from rollout_analyzers.rules import Rule, RuleSet
+from rollout_analyzers.rules import RuleSet
 from rollout_analyzers.violations.inspecting import Inspector
 from rollout_api.metrics import RULE_VIOLATIONS, MetricLimits
 from rollout_api.shadow import ShadowRules
@@ -116,7 +116,7 @@ def test_a_wider_guard_needs_fewer_tasks():
 
 def test_without_rules_there_is_no_such_metric():
     assert RULE_VIOLATIONS not in [each.name for each in MetricLimits().definitions()]
-    assert Inspector.of(RuleSet([Rule("only in a scenario", "output == expected")])) is None
+    assert Inspector.of(RuleSet([])) is None
 
 
 def test_the_forecast_allows_for_the_rules():

@@ -14,6 +14,7 @@ from rollout_operator.planning.rules import inspector_for
 from rollout_operator.planning.world import Look
 from rule_trials import KEPT, PAID, stage_of
 from simulated_checks import CHECKS
+from simulated_phases import shadowed
 from simulated_rollout import BROKEN, FLAWLESS, Rollout
 
 UNREADABLE = Fault(reason="SuiteInvalid", message="suite.yaml:3: no such field")
@@ -103,3 +104,17 @@ def test_a_failure_holds_through_an_outage_and_ends_with_an_edit():
     assert not violations(rollout)
     rollout.finish()
     assert rollout.outcomes[-1] == ("v2", "Promoted", "Passed")
+
+
+def test_an_unreadable_suite_keeps_a_shadow_from_the_canary():
+    # The simulated feed applies no rules.
+    analysis = {"metrics": {RULE_VIOLATIONS: {"disabled": True}}}
+    rollout = shadowed(checks=CHECKS["checks"], canary={"analysis": analysis})
+    rollout.checks.suite = suite_of(RULES)
+    rollout.start_shadow(FLAWLESS)
+    rollout.suite_fault = UNREADABLE
+    rollout.until(lambda: (found := rollout.status.comparison) and found.verdict.pairs >= 600)
+    assert rollout.status.comparison.verdict.decision == "Pass"
+    assert (rollout.status.phase, rollout.held) == ("Shadow", "SuiteInvalid")
+    rollout.suite_fault = None
+    rollout.reach("Canary")

@@ -7,7 +7,7 @@ from datetime import timedelta
 from rollout_analyzers import sequential
 from rollout_analyzers.estimates import Estimate, mean
 from rollout_analyzers.evalues import log_weighted_mean
-from rollout_analyzers.findings import all_passed, any_failed, enforced
+from rollout_analyzers.findings import all_passed, any_failed, breaks_new_rule, enforced
 from rollout_analyzers.forecasts.baseline import Baseline, measured, typical
 from rollout_analyzers.forecasts.outlook import Outlook
 from rollout_analyzers.forecasts.phrasing import roughly
@@ -34,7 +34,8 @@ def resumed(outlook: Outlook) -> Outlook | None:
     findings = sequential.examine(
         past, analysis.metrics, served, outlook.cleared, outlook.concurrent, analysis.burst
     )
-    if any_failed(findings) or any(f.state == "MissingOnCanary" for f in enforced(findings)):
+    is_blocked = any(f.state == "MissingOnCanary" or breaks_new_rule(f) for f in enforced(findings))
+    if any_failed(findings) or is_blocked:
         return None
     baseline = measured(past, analysis.metrics, outlook.baseline)
     is_settled = served >= _SETTLED_BURSTS * analysis.burst or any(s.by_key for s in past)

@@ -32,9 +32,8 @@ class Inspector:
     rules: RuleSet | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, suite_rules: RuleSet) -> "Inspector | None":
-        """None if no rule can apply to a real task."""
-        rules = suite_rules.for_real_tasks
+    def of(cls, rules: RuleSet) -> "Inspector | None":
+        """From a suite's own rules, none of which reads `expected`. None if it has none."""
         names = tuple(sorted(rule.name for rule in rules.rules))
         return cls(Rulebook(names, rules.fingerprint), rules) if names else None
 
