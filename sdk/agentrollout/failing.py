@@ -30,7 +30,7 @@ _MAX_CAUSES = 8
 
 def failing_safe(function: Callable[..., Any], name: str, is_async: bool) -> Callable[..., Any]:
     def refusal(error: Exception) -> dict[str, str]:
-        if _class_names(error) & _CONTROL_FLOW:
+        if is_control_flow(error):
             raise error
         code = error_code(error)
         logger.error("Tool %s failed, and answered %s", name, code, exc_info=error)
@@ -54,6 +54,10 @@ def failing_safe(function: Callable[..., Any], name: str, is_async: bool) -> Cal
         return await answer if inspect.isawaitable(answer) else answer
 
     return functools.wraps(function)(call_async if is_async else call_plain)
+
+
+def is_control_flow(error: BaseException) -> bool:
+    return bool(_class_names(error) & _CONTROL_FLOW)
 
 
 def error_code(error: BaseException) -> str:

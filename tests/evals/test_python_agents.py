@@ -136,6 +136,29 @@ async def test_a_workflow_takes_and_gives_its_state(package, tmp_path):
     assert record.output == {"amount": 2, "paid": 4}
 
 
+async def test_a_tool_that_a_node_calls_by_itself_is_recorded(package, tmp_path):
+    source = """
+import dataclasses
+from langchain_core.tools import tool
+from langgraph.graph import StateGraph
+
+@dataclasses.dataclass
+class Context:
+    order: str = "A1"
+
+def pay(state, runtime):
+    refund(runtime.context.order)
+    tool(refund).invoke({"order": "A2"})
+    refund("A3")
+
+graph = StateGraph(dict, Context).add_node(pay).set_entry_point("pay").compile()
+"""
+    agent = load_agent(f"{package(REFUND + source)}:graph", tmp_path)
+    record = await agent.run(Scenario(name="s", input={}), "1-1-1", 120)
+    assert [call.arguments["order"] for call in record.calls] == ["A1", "A2", "A3"]
+    assert record.tools == ("refund",) * 3
+
+
 @pytest.mark.parametrize("body", ["raise KeyError", "await asyncio.Event().wait()"])
 async def test_a_task_that_raises_or_hangs_is_errored(package, tmp_path, body):
     source = f"import asyncio\nasync def handle(task): {body}"

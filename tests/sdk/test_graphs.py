@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.managed import RemainingSteps
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
@@ -374,3 +374,9 @@ def test_a_wrong_use_is_named(change, message):
     usual = {"graph": routed(decide), "node": "check", "state": {"valid": False}, "limit": 3}
     with pytest.raises((TypeError, ValueError), match=message):
         assert_retry_limit(**usual | RETRY | change)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_prebuilt_agent_with_a_structured_answer_has_no_dead_end():
+    graph = create_react_agent(lambda *_: None, [], response_format={"title": "Answer"})
+    assert_no_dead_ends(graph)

@@ -57,6 +57,7 @@ def test_a_sample_fits_its_schema(kind):
         (f"error: {FAULT_TEXT[:12]}", "exception's text"),
         ('{"error": "Could not connect to the endpoint URL: \\"htt"}', "exception's text"),
         ("Error: KeyError - 'status'", "exception's text"),
+        ("error at https://orders/v1?api_key=k1", "connection string"),
         ("", "does not tell"),
         ("[]", "does not tell"),
         ("REFUND_ISSUED", "does not tell"),

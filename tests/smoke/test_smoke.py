@@ -5,6 +5,7 @@ A run costs its libraries' imports, so each test checks a whole table of agents 
 import json
 import socket
 import sqlite3
+import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -63,6 +64,26 @@ def catching(handling):
     """
 
 
+def picky(parameters, condition):
+    return (
+        f"def find({parameters}):\n 'Find.'\n"
+        f" return lookup(order_id) if {condition} else 'Invalid id'\nTOOLS = [find]"
+    )
+
+
+IN_A_NODE = """
+import agentrollout, dataclasses, langchain_core.tools
+@dataclasses.dataclass
+class Context:
+    user: str
+find = {}(TOOLS[0])
+def build_agent():
+    def fetch(state, runtime):
+        return {{"messages": [str({}(runtime.context.user))]}}
+    return StateGraph(MessagesState, Context).add_node(fetch).set_entry_point("fetch").compile()
+"""
+
+
 def test_the_examples_pass_with_every_tool_exercised(tmp_path):
     found = findings(EXAMPLES, "--strict", "--junit", tmp_path / "smoke.xml")
     assert [problems(each) for each in found.values()] == [""] * 7
@@ -90,6 +111,23 @@ def test_broken_agents_of_each_kind_fail_each_check(tmp_path):
         "on403": (
             catching("return str(error)[:32] if '403' in str(error) else 'error'"),
             "on a 403 it shows the model an exception's text",
+        ),
+        "unset": (
+            "import os\ndef lookup(order_id: str):\n 'Find.'\n"
+            " requests.get(os.getenv('A_URL'), os.environ['QUERY']).raise_for_status()\n"
+            + textwrap.dedent(good),
+            None,
+        ),
+        "typo": (
+            "def find(order_id: str):\n 'Find.'\n return no_such_name_at_all\nTOOLS = [find]",
+            "find failed: before any fault it ",
+        ),
+        "optional": (picky("order_id: str = ''", "order_id"), "find failed: on a network error"),
+        "picky": (picky("order_id: str", "order_id == 'A'"), "it stopped before it met a fault"),
+        "told": (
+            picky("order_id: str", "order_id == 'A'")
+            + "\nSMOKE_ARGUMENTS = {'find': {'order_id': 'A'}}",
+            "find failed: on a network error",
         ),
         "idle": (
             "def add(a: int):\n 'Add.'\n return a + 1\nTOOLS = [add]",
@@ -127,6 +165,37 @@ def test_broken_agents_of_each_kind_fail_each_check(tmp_path):
         + "\ndef build_agent(): return lambda task: inner()(task.json()['question']) and None",
         "lookup failed: on a network error it shows the model",
     )
+    leak = catching("return f'error: {error}'")
+    for name, decorator, call in (
+        ("sdk", "agentrollout.tool", "find"),
+        ("langchain", "langchain_core.tools.tool", "find.invoke"),
+    ):
+        node = IN_A_NODE.format(decorator, call)
+        table[f"node_{name}_good"] = agent("langgraph", LOOKUP, good, node), None
+        table[f"node_{name}_leak"] = agent("langgraph", LOOKUP, leak, node), "safe failed: on a"
+    asking = """
+        from langgraph.types import interrupt
+        SMOKE_CONTEXT = {"user": "u1"}
+        def find(order_id: str, config: __import__("langchain_core").runnables.RunnableConfig):
+            "Find."
+            return interrupt(config["configurable"]["user"]) and safe(order_id)
+        TOOLS = [find]
+    """
+    table["langgraph_asks_first"] = agent("langgraph", LOOKUP, leak, asking), "find failed: on a"
+    nested = """
+        def ask(question: str):
+            "Ask."
+            return str(strands.Agent(tools=[strands.tool(safe)])(question))
+        TOOLS = [ask]
+    """
+    table["strands_nested"] = agent("strands", LOOKUP, leak, nested), "safe failed: on a"
+    team = """
+        from strands.multiagent import Swarm
+        def build_agent(): return Swarm([strands.Agent()])
+    """
+    table["strands_team"] = agent("strands", team), "returned a Strands Swarm. Return a handler"
+    sqlite = "import sqlite3\ndef lookup(_): sqlite3.connect(':memory:').execute('select * from o')"
+    table["strands_sqlite"] = agent("strands", sqlite, leak), "before any fault it shows the model"
     assert_table(tmp_path, table)
     assert not (tmp_path / "sessions").exists()
 

@@ -103,6 +103,11 @@ def runner_of(built: object) -> Runner:
         return LangGraphRunner(built)
     if isinstance(built, Worker):
         return SdkRunner(built.handler)
+    teams = sys.modules.get("strands.multiagent.base")
+    if teams and isinstance(built, teams.MultiAgentBase):
+        raise AgentLoadError(
+            f"{BUILDER}() returned a Strands {type(built).__name__}. Return a handler that runs it."
+        )
     if callable(built) and _takes(built, "task"):
         return SdkRunner(built)
     raise AgentLoadError(

@@ -17,7 +17,7 @@ from langgraph.store.memory import InMemoryStore
 from agentrollout.contract import Result, ToolCall
 from agentrollout.snapshots import snapshot
 from agentrollout.task import Task
-from rollout_evals.agents.python_running import output_of, prompt_of
+from rollout_evals.agents.python_running import SeenCalls, output_of, prompt_of
 from rollout_evals.suites.model import Scenario
 
 MESSAGES = "messages"
@@ -30,22 +30,30 @@ class LangGraphRunner:
 
     def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
         self.graph = graph
+        self.context: Any = None
+        self.configurable: dict[str, Any] = {}
+        if graph.context_schema:
+            with contextlib.suppress(TypeError, ValueError):  # A field has no default.
+                self.context = graph.context_schema()
 
     def handler_for(self, scenario: Scenario) -> Callable[[Task], Awaitable[Result]]:
         return functools.partial(self._answer, scenario)
 
     async def _answer(self, scenario: Scenario, task: Task) -> Result:
         seen = _Observer()
+        configurable = self.configurable | {"thread_id": task.state_key}
         state = await self._without_memory().ainvoke(
             self._input(scenario),
-            {"configurable": {"thread_id": task.state_key}, "callbacks": [seen]},
+            {"configurable": configurable, "callbacks": [seen]},
+            context=copy.copy(self.context),
         )
+        calls = seen.calls.in_order()
         is_paused = isinstance(state, dict) and _INTERRUPT in state
         return Result(
             outcome="escalated" if is_paused else "completed",
             output=self._output(state),
-            tools=tuple(call.name for call in seen.calls),
-            calls=tuple(seen.calls),
+            tools=tuple(call.name for call in calls),
+            calls=calls,
             context=tuple(seen.passages) or None,
             input_tokens=sum(usage[0] for usage in seen.usage) if seen.usage else None,
             output_tokens=sum(usage[1] for usage in seen.usage) if seen.usage else None,
@@ -94,14 +102,14 @@ class _Observer(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self.calls: list[ToolCall] = []
+        self.calls = SeenCalls()
         self.passages: list[str] = []
         self.usage: list[tuple[int, int]] = []
         self.model: str | None = None
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         arguments = snapshot(kwargs.get("inputs") or {})
-        self.calls.append(ToolCall(name=serialized["name"], arguments=arguments))
+        self.calls.note(ToolCall(name=serialized["name"], arguments=arguments))
 
     def on_retriever_end(self, documents: Sequence[Document], **kwargs: Any) -> None:
         self.passages += [document.page_content for document in documents]

@@ -5,7 +5,8 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Protocol
 
-from agentrollout.contract import Result
+from agentrollout.calls import current_log
+from agentrollout.contract import Result, ToolCall
 from agentrollout.task import Task
 from rollout_evals.suites.model import Scenario
 
@@ -20,6 +21,26 @@ class Runner(Protocol):
     def handler_for(
         self, scenario: Scenario
     ) -> Callable[[Task], Awaitable[Result | None] | Result | None]: ...
+
+
+class SeenCalls:
+    """The calls that a library reports during one task, and those of the SDK's tools that it knows
+    nothing of, because a node, a hook or another tool made them."""
+
+    def __init__(self) -> None:
+        self._by_sdk = log.calls if (log := current_log.get()) else []
+        self._by_library: list[tuple[int, ToolCall]] = []
+
+    def note(self, call: ToolCall) -> None:
+        self._by_library.append((len(self._by_sdk), call))
+
+    def in_order(self) -> tuple[ToolCall, ...]:
+        others = dict(enumerate(self._by_sdk))
+        for start, call in self._by_library:
+            same = (n for n, other in others.items() if n >= start and other.name == call.name)
+            others.pop(next(same, -1), None)
+        rest = [(n, ToolCall(name=c.name, arguments=c.arguments)) for n, c in others.items()]
+        return tuple(call for _, call in sorted(self._by_library + rest, key=lambda at: at[0]))
 
 
 def prompt_of(scenario: Scenario) -> str:

@@ -17,7 +17,7 @@ from strands.types.content import Message
 from agentrollout.contract import Result, ToolCall
 from agentrollout.snapshots import snapshot
 from agentrollout.task import Task
-from rollout_evals.agents.python_running import output_of, prompt_of
+from rollout_evals.agents.python_running import SeenCalls, output_of, prompt_of
 from rollout_evals.suites.model import Scenario
 
 # What an Agent carries from one call to the next, beside its messages and its state.
@@ -41,7 +41,7 @@ class StrandsRunner:
         self._remembered = {name: copy.deepcopy(getattr(agent, name)) for name in _REMEMBERED}
         self._managed = agent.conversation_manager.get_state()
         self.turn: AbstractAsyncContextManager[Any] = asyncio.Lock()
-        self._calls: list[ToolCall] = []
+        self._calls = SeenCalls()
         # Not read from `messages` afterwards, since a long conversation loses its oldest.
         agent.hooks.add_callback(MessageAddedEvent, self._note_calls)
 
@@ -54,9 +54,8 @@ class StrandsRunner:
         result = await agent.invoke_async(prompt_of(scenario))
         structured = result.structured_output
         # Strands has the model hand over a structured answer as though it were a tool call.
-        calls = tuple(
-            call for call in self._calls if not structured or call.name != type(structured).__name__
-        )
+        form = type(structured).__name__ if structured else None
+        calls = tuple(call for call in self._calls.in_order() if call.name != form)
         config = agent.model.get_config()
         usage = result.metrics.accumulated_usage
         return Result(
@@ -81,11 +80,11 @@ class StrandsRunner:
         agent.conversation_manager.restore_from_session(copy.deepcopy(self._managed))
         for name, value in self._remembered.items():
             setattr(agent, name, copy.deepcopy(value))
-        self._calls = []
+        self._calls = SeenCalls()
 
     def _note_calls(self, event: MessageAddedEvent) -> None:
         for block in event.message["content"]:
             if use := block.get("toolUse"):
                 given: Any = snapshot(use["input"])
                 arguments = given if isinstance(given, dict) else {}
-                self._calls.append(ToolCall(name=use["name"], arguments=arguments))
+                self._calls.note(ToolCall(name=use["name"], arguments=arguments))

@@ -1,6 +1,7 @@
 """Finding the packages that have `build_agent()`, by reading them. Nothing is imported."""
 
 import ast
+import contextlib
 import os
 import re
 import warnings
@@ -16,6 +17,7 @@ _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _COPIES = {"build", "dist"}
 _TESTS = {"tests", "test"}
 _ENVIRONMENT_FILES = ("pyvenv.cfg", "conda-meta")
+_IMPORT = re.compile(rb"^\s*(?:from|import)\s+([\w.]+(?:, *[\w.]+)*)", re.MULTILINE)
 _STAR = re.compile(rb"import\s+\*")
 
 
@@ -24,6 +26,12 @@ class Found:
     name: str
     path: Path
     """A package's folder, or a module's file."""
+
+    def imports(self) -> Iterator[str]:
+        for file in self.path.rglob("*.py") if self.path.is_dir() else [self.path]:
+            with contextlib.suppress(OSError):
+                for names in _IMPORT.findall(file.read_bytes()):
+                    yield from map(str.strip, names.decode().split(","))
 
 
 def find_agents(root: Path) -> list[Found]:

@@ -7,7 +7,6 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import platform
-import re
 import signal
 import sys
 import time
@@ -20,7 +19,7 @@ from rollout_evals.smoke.discovery import Found
 from rollout_evals.smoke.findings import Finding, Progress
 from rollout_evals.smoke.libraries import adapt_libraries
 from rollout_evals.smoke.running import Findings, Job
-from rollout_evals.smoke.world import network, waiting
+from rollout_evals.smoke.world import network, variables, waiting
 from rollout_evals.smoke.world.disk import protect_disk
 from rollout_evals.smoke.world.seal import seal
 
@@ -40,7 +39,6 @@ _SHARED = {
     "requests": (),
     "strands": ("rollout_evals.agents.python_strands",),
 }
-_IMPORT = re.compile(rb"^\s*(?:from|import)\s+([\w.]+)", re.MULTILINE)
 _GRACE_SECONDS = 5
 
 
@@ -71,11 +69,9 @@ def _silence(*descriptors: int) -> None:
 
 
 def _libraries_of(agent: Found) -> Iterator[str]:
-    for file in agent.path.rglob("*.py") if agent.path.is_dir() else [agent.path]:
-        with contextlib.suppress(OSError):
-            for name in map(bytes.decode, _IMPORT.findall(file.read_bytes())):
-                if (library := name.partition(".")[0]) in _SHARED:
-                    yield from (name, *_SHARED[library])
+    for name in agent.imports():
+        if (library := name.partition(".")[0]) in _SHARED:
+            yield from (name, *_SHARED[library])
 
 
 def _check_all(job: Job, report: int) -> list[Finding]:
@@ -117,6 +113,7 @@ def _check_one(agent: Found, folder: Path, timeout: float, report: int) -> None:
     signal.alarm(int(timeout) + _GRACE_SECONDS)  # Should the parent be killed.
     with (folder / "progress").open("ab", buffering=0) as log:
         protect_disk(folder)
+        variables.supply_missing()
         check(agent, lambda progress: log.write(f"{progress.model_dump_json()}\n".encode()))
 
 

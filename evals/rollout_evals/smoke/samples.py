@@ -26,6 +26,11 @@ def sample(schema: Mapping[str, Any]) -> Any:
     return _sample(schema, schema, "", 0)
 
 
+def sample_in_full(schema: Mapping[str, Any]) -> Any:
+    """With the optional fields too."""
+    return sample({**schema, "required": list(schema.get("properties", ()))})
+
+
 def sample_named(name: str, schema: Mapping[str, Any]) -> Any:
     """A name such as `callback_url` says what its text must look like."""
     return _sample(schema, schema, name, 0)

@@ -5,16 +5,27 @@ import contextlib
 import functools
 import gc
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from agentrollout.declarations import DeclaredTool, declaration_of
 from rollout_evals.smoke.models.script import Shown, as_text, script
-from rollout_evals.smoke.samples import sample, sample_named
+from rollout_evals.smoke.samples import sample, sample_in_full, sample_named
 
-DirectCall = Callable[[], Awaitable[Shown]]
+
+class Given(NamedTuple):
+    arguments: Mapping[str, Any]
+    """The agent's own `SMOKE_ARGUMENTS` for the tool."""
+    in_full: bool
+    """Whether the optional parameters get values too."""
+
+    def fitting(self, schema: Mapping[str, Any]) -> Any:
+        return (sample_in_full if self.in_full else sample)(schema) | dict(self.arguments)
+
+
+DirectCall = Callable[[Given], Awaitable[Shown]]
 
 _tool_nodes: list[Any] = []
 
@@ -33,25 +44,51 @@ def watch_tool_nodes(tool_node: Any) -> None:
     tool_node.ToolNode.__init__ = init
 
 
-def graph_tools() -> dict[str, DirectCall]:
+def graph_tools(runner: object) -> dict[str, DirectCall]:
     return {
-        name: functools.partial(_call_through, node, name)
+        name: functools.partial(_call_through, runner, node, name)
         for node in _tool_nodes
         for name in node.tools_by_name
     }
 
 
-async def _call_through(node: Any, name: str) -> Shown:
+def langchain_tools(runner: object) -> dict[str, DirectCall]:
+    """All that there are, since nothing declares those that a node calls by itself."""
+    from langchain_core.tools import BaseTool
+
+    async def call(tool: BaseTool, given: Given) -> Shown:
+        from langgraph.prebuilt import ToolNode
+
+        return await _call_through(runner, ToolNode([tool]), tool.name, given)
+
+    found = (each for each in gc.get_objects() if BaseTool in type(each).__mro__)
+    return {tool.name: functools.partial(call, tool) for tool in found}
+
+
+async def _call_through(runner: object, node: Any, name: str, given: Given) -> Shown:
     from langchain_core.messages import AIMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import StateGraph
+    from langgraph.store.memory import InMemoryStore
+    from langgraph.types import Command
 
     schema = convert_to_openai_tool(node.tools_by_name[name])["function"]["parameters"]
-    call = AIMessage("", tool_calls=[{"name": name, "args": sample(schema), "id": "direct"}])
+    call = AIMessage("", tool_calls=[{"name": name, "args": given.fitting(schema), "id": "direct"}])
     # A node needs the runtime that only a graph gives it.
     graph: Any = StateGraph(dict)
-    graph = graph.add_node("tools", node).set_entry_point("tools").compile()
-    result = (await graph.ainvoke({node._messages_key: [call]}))[node._messages_key][-1]
+    graph = graph.add_node("tools", node).set_entry_point("tools")
+    run = functools.partial(
+        graph.compile(InMemorySaver(), store=InMemoryStore()).ainvoke,
+        config={"configurable": getattr(runner, "configurable", {}) | {"thread_id": "direct"}},
+        context=getattr(runner, "context", None),
+    )
+    state = await run({node._messages_key: [call]})
+    if "__interrupt__" in state:  # It asks a person first.
+        state = await run(Command(resume="yes"))
+    result = state[node._messages_key][-1]
+    if result.type != "tool":
+        raise RuntimeError("it paused for a person a second time")
     return Shown(as_text(result.content), result.status == "error")
 
 
@@ -66,7 +103,7 @@ def sdk_tools(imported: list[DeclaredTool], built: list[DeclaredTool]) -> dict[s
     return {tool.name: functools.partial(_call, tool) for tool in tools}
 
 
-async def _call(tool: DeclaredTool) -> Shown:
+async def _call(tool: DeclaredTool, given: Given) -> Shown:
     signature = inspect.signature(tool.function)
     with contextlib.suppress(NameError):  # A type that is imported only for checking.
         signature = inspect.signature(tool.function, eval_str=True)
@@ -75,7 +112,9 @@ async def _call(tool: DeclaredTool) -> Shown:
         is_rest = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if name == "self":
             bound.arguments[name] = _owner_of(tool)
-        elif parameter.default is parameter.empty and not is_rest:
+        elif name in given.arguments:
+            bound.arguments[name] = given.arguments[name]
+        elif (given.in_full or parameter.default is parameter.empty) and not is_rest:
             bound.arguments[name] = _argument(parameter)
     result = await asyncio.to_thread(tool.function, *bound.args, **bound.kwargs)
     if inspect.isawaitable(result):

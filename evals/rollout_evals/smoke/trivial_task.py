@@ -23,14 +23,26 @@ def trivial_input(runner: Runner) -> Any:
     return dict(_first_state(graph)) | (_MESSAGES if "messages" in graph.channels else {})
 
 
+def give_context(runner: Any, given: dict[str, Any]) -> None:
+    """To a graph, both as its runtime's context and as `configurable`."""
+    runner.configurable = given
+    if schema := runner.graph.context_schema:
+        with contextlib.suppress(TypeError, ValueError):  # It holds a client, say.
+            runner.context = schema(**dict(_required_fields(schema)) | given)
+
+
 def _first_state(graph: Any) -> Iterator[tuple[str, Any]]:
+    return _required_fields(getattr(getattr(graph, "builder", None), "input_schema", None))
+
+
+def _required_fields(schema: Any) -> Iterator[tuple[str, Any]]:
     """Field by field, since a state as a whole often has no JSON Schema."""
-    state = getattr(getattr(graph, "builder", None), "input_schema", None)
-    if hasattr(state, "model_fields"):
-        yield from sample(graph.get_input_jsonschema()).items()
+    if hasattr(schema, "model_fields"):
+        with contextlib.suppress(PydanticUserError):
+            yield from sample(schema.model_json_schema()).items()
         return
-    for name, kind in (get_type_hints(state) if state else {}).items():
-        if name in getattr(state, "__optional_keys__", ()) or hasattr(state, name):
+    for name, kind in (get_type_hints(schema) if schema else {}).items():
+        if name in getattr(schema, "__optional_keys__", ()) or hasattr(schema, name):
             continue
         if (get_origin(kind) or kind) is list:
             yield name, []

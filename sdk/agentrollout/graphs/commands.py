@@ -38,6 +38,10 @@ def hinted_destinations(node: object) -> set[str]:
     return found
 
 
+def is_langgraphs_own(node: object) -> bool:
+    return {_package(function) for function in _functions(node)} == {"langgraph"}
+
+
 def _functions(held: Any) -> Iterator[FunctionType]:
     if isinstance(held, FunctionType):
         yield held

@@ -14,7 +14,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from agentrollout.graphs.commands import hinted_destinations, jump_of
+from agentrollout.graphs.commands import hinted_destinations, is_langgraphs_own, jump_of
 
 __tracebackhide__ = True
 
@@ -23,6 +23,8 @@ Compiled = CompiledStateGraph[Any, Any, Any, Any]
 Graph = Builder | Compiled
 
 SEPARATOR = ":"  # LangGraph allows none in a node's name.
+# `create_react_agent` ends here with no edge, and its caller cannot add one.
+_PREBUILT_LAST = "generate_structured_response"
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class Structure:
             elif jump and not spec.ends:
                 self._add_undeclared_command(node, node)
             self.edges[exits[name]].update(prefix + end for end in spec.ends or ())
+            if name == _PREBUILT_LAST and is_langgraphs_own(spec.runnable):
+                self.edges[node].add(prefix + END)
         self._add_edges(builder, prefix, exits)
 
     def _add_error_handler(self, node: str, handler: object, prefix: str) -> None:

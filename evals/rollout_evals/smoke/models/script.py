@@ -12,6 +12,7 @@ from rollout_evals.smoke.world.faults import Outage, outages
 MODEL = "smoke"
 
 _CALL_ID = "call_smoke_tool"
+_LEADING_ID = "call_smoke_leading"
 _FORCED_ID = "call_smoke_forced"
 _ID_KEYS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id")
 _MAX_REQUESTS = 50
@@ -38,6 +39,9 @@ class Run:
 
     call: Call | None = None
     outage: Outage | None = None
+    way: tuple[Call, ...] = ()
+    """The calls that lead to the agent that has the tool."""
+    made: list[Call] = field(default_factory=list)
     shown: Shown | None = None
     requests: int = 0
 
@@ -49,6 +53,8 @@ class Script:
     run: Run = field(default_factory=Run)
     offered: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each tool's schema."""
+    ways: dict[str, tuple[Call, ...]] = field(default_factory=dict)
+    """The calls after which each was first offered."""
     formats: set[str] = field(default_factory=set)
     """Names that are offered as tools, but only give an answer its shape."""
     duplicates: set[str] = field(default_factory=set)
@@ -68,10 +74,15 @@ class Script:
         offered = dict(named)
         self.note_duplicates(name for name, _ in named)
         self.offered |= offered
+        self.ways = dict.fromkeys(offered, tuple(run.made)) | self.ways
         if run.shown is None and (result := _result_of(_CALL_ID, messages)):
             run.shown, outages.current = _shown(result, messages), None
+        if (ahead := run.way[len(run.made) :]) and ahead[0].name in offered:
+            run.made.append(ahead[0])
+            return ahead[0]._replace(id=f"{_LEADING_ID}_{len(run.made)}")
         if run.call and run.call.name in offered:
             call, run.call, outages.current = run.call, None, run.outage
+            run.made.append(call)
             return call
         forced = _forced(choice, offered)
         if _result_of(_FORCED_ID, messages):
