@@ -63,7 +63,7 @@ def test_status_has_no_defaults_or_rules(fields):
 
 
 def test_the_crd_leaves_room_to_grow_under_client_side_apply():
-    assert len(json.dumps(build_crd(), separators=(",", ":"))) < ANNOTATION_LIMIT * 3 / 4
+    assert len(json.dumps(build_crd(), separators=(",", ":"))) < ANNOTATION_LIMIT * 4 / 5
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_an_invented_policy_is_stopped_before_any_real_task_and_a_true_one_goes_
     judge.decide = lambda asked: (0.1, REASON) if "90 days" in asked.output else 0.9
     calibration = good_calibration(Judging.model_validate(SUITE["judge"]))
     rollout.use_agent(OUTPUT=POLICY)
-    rollout.apply(isolation={}, checks={"configMap": "suite"})
+    rollout.apply(isolation={}, checks={"configMap": "suite"}, canary={"minDuration": "1h"})
     assert "suite" in rollout.wait_for_condition("Held", "SuiteMissing").message
     rollout.sandbox.apply(
         {
@@ -72,3 +72,6 @@ def test_an_invented_policy_is_stopped_before_any_real_task_and_a_true_one_goes_
     findings = rollout.request("diagnose", status.candidate) and rollout.status().diagnosis.findings
     assert {("suite", "Passed"), ("judge", "Passed")} <= {(f.check, f.state) for f in findings}
     rollout.assert_no_task_is_lost()
+
+    rollout.use_agent(FAULT="ignores-lane").apply()
+    assert rollout.wait_for_end(3).history[0].reason == "PulledProduction"

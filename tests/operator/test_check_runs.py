@@ -265,6 +265,13 @@ async def test_a_task_has_its_id_and_key_where_the_agent_looks_for_them(bench, i
     assert (task.subject, task.isolated) == ("tasks.new", True)
 
 
+async def test_an_edited_suite_is_not_judged_on_the_old_ones_answers(bench):
+    await bench.start_agent(echo)
+    assert (await decided(bench.run(gate()))).has_passed
+    edited = gate(scenarios=[{"name": "a", "input": {"ask": ""}}])
+    assert (await decided(bench.run(edited))).failures == ("a: rule answers is broken",)
+
+
 async def test_another_attempt_finds_nothing_of_the_last(bench):
     await bench.start_agent(echo)
     await decided(bench.run(gate()))
