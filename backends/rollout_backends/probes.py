@@ -94,7 +94,7 @@ class Probes:
         """As a router would pass it on. Does nothing if that id was sent before."""
         headers = _as_routed(tasks, task_id, headers)
         if tasks.id_from and tasks.id_from.json_pointer:
-            data = _with_id(data, tasks.id_from.json_pointer, task_id)
+            data = with_id(data, tasks.id_from.json_pointer, task_id)
         client = self._jetstream.client
         size = len(data) + sum(len(f"{n}: {v}\r\n".encode()) for n, v in headers.items())
         if size + _ROOM_FOR_OUR_HEADERS > client.max_payload:  # It would close the connection.
@@ -202,7 +202,7 @@ class Probes:
         return self._subject("task", hashlib.sha256(task_id.encode()).hexdigest()[:32])
 
 
-def _with_id(data: bytes, pointer: str, task_id: str) -> bytes:
+def with_id(data: bytes, pointer: str, task_id: str) -> bytes:
     """An id that the payload has is left, because the right answer may depend on it."""
     *path, last = (token.replace("~1", "/").replace("~0", "~") for token in pointer.split("/")[1:])
     with contextlib.suppress(ValueError, RecursionError):

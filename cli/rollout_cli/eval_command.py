@@ -1,5 +1,6 @@
 """The command that runs a suite. Like the others, it imports what it needs when run."""
 
+import contextlib
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -41,6 +42,13 @@ def evaluate(
         str | None,
         typer.Option(help="Where that agent publishes its records.  [default: take its replies]"),
     ] = None,
+    id_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HEADER|/POINTER",
+            help="Where that agent's records take their task_id from: its rollout's tasks.idFrom.",
+        ),
+    ] = None,
     nats_url: Annotated[
         str | None, typer.Option(envvar="NATS_URL", help="Without --config: the NATS server.")
     ] = None,
@@ -79,7 +87,7 @@ def evaluate(
 
     Exits with 0 for passed, 1 for failed, 3 for inconclusive, and 2 for bad input.
     """
-    with exiting_on_errors():
+    with exiting_on_errors(), contextlib.ExitStack() as stack:
         from rollout_cli.evaluating import agents, running, selecting
         from rollout_cli.evaluating.report import Report
         from rollout_cli.judge_options import open_judge
@@ -89,12 +97,15 @@ def evaluate(
 
         if results and repeats:
             raise InputError("--repeats does not apply to --results, where each record is one.")
+        stack.enter_context(running.collecting_seldom())
         whole = read_suite(suite)
         chosen = selecting.narrowed(whole, scenario or (), repeats, concurrency, tier)
         files = ReportFiles({"json": json, "junit": junit, "html": html}, inputs=(suite, results))
         judging = chosen.file.judge
         judge = open_judge(judging.model, judge_url, cache_dir, no_cache) if judging else None
-        nats = agents.Nats(subject, results_subject, nats_url, config, connection, send_anyway)
+        nats = agents.Nats(
+            subject, results_subject, nats_url, config, connection, send_anyway, id_from
+        )
         with reserving_stdout() as stdout:
             tested = agents.choose(suite, whole, chosen, agent, results, nats)
             evaluation = running.run(chosen, tested, judge)

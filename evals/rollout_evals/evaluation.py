@@ -76,6 +76,12 @@ class Trial(Stored):
         """Without any retry, the runner's or the agent's own."""
         return self.runs[0].state if self.runs[0].is_unaided else "Failed"
 
+    def explain(self) -> list[str]:
+        """Why it did not pass, and then what failed before its last run, which a retry hides."""
+        causes = [] if self.state == "Passed" else self.last.explain()
+        earlier = dict.fromkeys(line for run in self.runs[:-1] for line in run.explain())
+        return causes + [f"before a retry, {line}" for line in earlier if line not in causes]
+
 
 class ScenarioResult(Stored):
     name: str

@@ -80,7 +80,7 @@ def test_the_example_passes_and_catches_an_agent_that_pays_on_rejection(evaluate
         ((OLD, NEW), 0, "passed", None),
         ((PAYING, NEW), 1, "failed", "failure"),
         ((OLD, PAYING, NEW), 1, "failed", "failure"),
-        ((OLD, PAYING | {"delivery": 2}, NEW), 0, "passed", None),
+        ((OLD, PAYING | {"delivery": 2}, NEW), 1, "failed", "failure"),
         ((NEW,), 3, "inconclusive", "error"),
     ],
 )
@@ -182,12 +182,53 @@ def test_bad_options_are_refused_before_a_token_is_spent(evaluate, judge, option
         ("--agent nowhere", "nowhere"),
         ("--subject tasks", "--nats-url"),
         ("--subject 'tasks.>' --nats-url nats://127.0.0.1:1", "wildcard"),
+        ("--subject tasks --id-from 'a b' --nats-url nats://127.0.0.1:1", "--id-from 'a b'"),
     ],
 )
 def test_an_agent_must_be_named_and_usable(evaluate, options, message):
     result = evaluate(options, records=None)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(("good_builds", "exit_code"), [(0, 2), (1, 3)])
+def test_an_agent_that_never_builds_is_bad_input(evaluate, good_builds, exit_code):
+    Path("unbuildable.py").write_text(
+        "from agentrollout import Result\n"
+        f"left = [lambda task: Result(output={GOOD['output']})] * {good_builds}\n"
+        "def build_agent(): return left.pop()\n"
+    )
+    result = evaluate("--agent unbuildable.py --concurrency 1", records=None)
+    assert result.exit_code == exit_code
+    assert "pop from empty list" in (result.stderr if exit_code == 2 else result.stdout)
+
+
+@pytest.mark.parametrize("form", ["table", "junit", "html"])
+def test_a_failure_that_a_retry_mended_is_shown(evaluate, form):
+    Path("unsteady.py").write_text(
+        "from agentrollout import Result\n"
+        "def handle(task):\n"
+        "    tools = ['pay'] if task.id.endswith('-1') else []\n"
+        "    return Result(output={'decision': 'reject'}, tools=tools)\n"
+    )
+    result = evaluate(f"--agent unsteady.py:handle -o {form}", SUITE | {"retries": 1}, None)
+    assert result.exit_code == 0
+    assert f"before a retry, {RULE}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "task_id"),
+    [("1.0", "1.0"), ("1", "1.0"), ("cafe\u0301", "caf\u00e9"), ("a\u00a0b", "a\u00a0b")],
+)
+def test_a_record_finds_its_scenario_however_the_name_was_saved(evaluate, name, task_id):
+    suite = SUITE | {"scenarios": [{"name": name, "input": "?"}]}
+    assert evaluate("", suite, [PAYING | {"task_id": task_id}]).exit_code == 1
+
+
+def test_a_verdict_of_one_endpoint_is_not_reused_for_another(evaluate, judge):
+    assert evaluate("", JUDGED, **judge.environment).exit_code == 0
+    with JudgeServer(0.1) as stricter:
+        assert evaluate(f"--judge-url {stricter.url}", JUDGED).exit_code == 1
 
 
 def test_a_bad_suite_gets_a_line_for_each_problem(evaluate):

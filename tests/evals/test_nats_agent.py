@@ -11,6 +11,7 @@ from agentrollout import Result, Worker
 from agentrollout.contract import ENV_RESULTS_SUBJECT, HEADER_TASK_ID
 from agentrollout.pulling import round_trip
 from agentrollout.stopping import close
+from nats_rig import NAMES, SUBJECT, Rig
 from rollout_api.connections import open_connections
 from rollout_evals.agents import nats_listeners
 from rollout_evals.agents.interface import AgentUnavailableError
@@ -112,6 +113,45 @@ async def test_a_record_may_name_the_tasks_position_as_a_router_does(server, cli
     await client.jetstream().subscribe(name, cb=answer)
     async with agent_at(server.url, name, f"{name}.done") as agent:
         assert (await agent.run(asking("a"), "1", PATIENT)).outcome == "escalated"
+
+
+async def test_behind_a_router_each_run_gets_its_own_record(server):
+    async def echo(task):
+        return Result(output=[task.json()["say"], task.id])
+
+    async with Rig(server.url) as rig:
+        await rig.set_up()
+        await rig.route(id_header="Ticket", id_pointer="/ticket/id")
+        rig.start_router()
+        rig.start_agent("stable", echo, concurrency=4)
+        results = NAMES.results_subject("stable", "*")
+        for id_from, own, headers, start in (
+            (None, {}, {}, "TASKS:"),
+            ("ticket", {}, {"Ticket": "T-1"}, "eval-"),
+            ("/ticket/id", {}, {}, "eval-"),
+            ("/ticket/id", {"ticket": {"id": 7}}, {}, "7"),
+        ):
+            scenarios = [asking(own | {"say": n}, headers=headers) for n in range(4)]
+            async with agent_at(server.url, SUBJECT, results, id_from=id_from) as agent:
+                runs = (agent.run(each, f"{n}", PATIENT) for n, each in enumerate(scenarios))
+                outputs = [record.output for record in await asyncio.gather(*runs)]
+            assert [said for said, _ in outputs] == [0, 1, 2, 3]
+            assert all(task_id.startswith(start) for _, task_id in outputs)
+
+
+async def test_a_shared_id_is_never_given_an_earlier_tasks_record(server, client, name):
+    async def answer(message):
+        if json.loads(message.data)["id"] == "easy":
+            for task_id in ("hard", "easy"):
+                record = {"task_id": task_id, "outcome": "completed", "output": 1}
+                await client.publish(f"{name}.done", json.dumps(record).encode())
+
+    await listen(client, name, answer)
+    async with agent_at(server.url, name, f"{name}.done", id_from="/id") as agent:
+        await agent.run(asking({"id": "easy"}), "1", PATIENT)
+        assert (await agent.run(asking({"id": "hard"}), "2", 0.3)).outcome == "errored"
+        with pytest.raises(AgentUnavailableError, match="may yet be answered"):
+            await agent.run(asking({"id": "hard"}), "3", PATIENT)
 
 
 async def test_a_core_agents_reply_is_the_output_that_its_record_lacks(server, client, name):

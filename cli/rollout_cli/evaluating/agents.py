@@ -6,9 +6,11 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentrollout.contract import ResultRecord
 from rollout_cli.errors import InputError
-from rollout_evals.agents.interface import Agent
+from rollout_evals.agents.interface import Agent, AgentUnavailableError
 from rollout_evals.agents.recorded import RecordedAgent
+from rollout_evals.suites.model import Scenario, as_name
 from rollout_evals.suites.suite import Suite
 
 
@@ -20,6 +22,7 @@ class Nats:
     config: Path | None
     connection: str
     send_anyway: bool
+    id_from: str | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def choose(
     named = [option for option, value in given.items() if value is not None]
     if len(named) > 1:
         raise InputError(f"Give only one of {' and '.join(named)}.")
-    if nats.subject is None and (nats.results_subject or nats.send_anyway):
+    if nats.subject is None and (nats.results_subject or nats.send_anyway or nats.id_from):
         raise InputError("Name the subject that the agent takes its tasks from, with --subject.")
     if results:
         return _recorded(results, whole, chosen)
@@ -56,21 +59,49 @@ def _python(target: str, base: Path) -> Tested:
     from rollout_evals.agents.python import AgentLoadError, load_agent
 
     try:
-        return Tested(f"Python agent {target}", contextlib.nullcontext(load_agent(target, base)))
+        agent = _MustBuild(target, load_agent(target, base))
     except AgentLoadError as error:
-        raise InputError(f"Agent {target}: {str(error).removesuffix('.')}.") from None
+        raise _unusable(target, error) from None
+    return Tested(f"Python agent {target}", contextlib.nullcontext(agent))
+
+
+@dataclass
+class _MustBuild:
+    """A Python agent that has never been built is bad input, and no outage."""
+
+    target: str
+    agent: Agent
+    has_run: bool = False
+
+    async def run(self, scenario: Scenario, run_id: str, timeout: float) -> ResultRecord:
+        try:
+            record = await self.agent.run(scenario, run_id, timeout)
+        except AgentUnavailableError as error:
+            if self.has_run:
+                raise
+            raise _unusable(self.target, error) from None
+        self.has_run = True
+        return record
+
+
+def _unusable(target: str, error: Exception) -> InputError:
+    return InputError(f"Agent {target}: {str(error).removesuffix('.')}.")
 
 
 def _recorded(path: Path, whole: Suite, chosen: Suite) -> Tested:
-    from rollout_cli.records.reading import RecordFile
+    from rollout_cli.records.reading import RecordFile, plain_task_id
 
-    left_out = {each.name for each in whole.file.scenarios}
-    left_out -= {each.name for each in chosen.file.scenarios}
-    records = (
-        record if record.task_id == task_id else record.model_copy(update={"task_id": task_id})
-        for task_id, record in RecordFile(path, keeps_repeats=True)
-        if task_id not in left_out
-    )
+    names = {each.name for each in whole.file.scenarios}
+    left_out = names - {each.name for each in chosen.file.scenarios}
+    spellings = {plain_task_id(name.strip()): name for name in names}
+    records = []
+    for task_id, record in RecordFile(path, keeps_repeats=True):
+        name = record.task_id
+        if name not in names:
+            name = spellings.get(as_name(task_id), task_id)
+        if name not in left_out:
+            is_same = name == record.task_id
+            records.append(record if is_same else record.model_copy(update={"task_id": name}))
     return Tested(f"Results in {path}", contextlib.nullcontext(RecordedAgent(records)))
 
 
@@ -86,7 +117,11 @@ async def _on_nats(nats: Nats, subject: str) -> AsyncIterator[Agent]:
         if nats.connection not in known:
             raise InputError(f"--connection {nats.connection} is not one of: {', '.join(known)}.")
         async with NatsAgent(
-            known[nats.connection], subject, nats.results_subject, starts_on_demand=nats.send_anyway
+            known[nats.connection],
+            subject,
+            nats.results_subject,
+            starts_on_demand=nats.send_anyway,
+            id_from=nats.id_from,
         ) as agent:
             yield agent
     except (ConfigurationError, CredentialsError, SubjectError) as error:

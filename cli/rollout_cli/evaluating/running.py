@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +15,17 @@ from rollout_evals.suites.suite import Suite
 
 if TYPE_CHECKING:
     from rollout_evals.judging.model_judge import ModelJudge
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """The collector would walk every result again and again. An agent's cycles still need it."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 50)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def run(suite: Suite, tested: Tested, judge: "ModelJudge | None") -> Evaluation:

@@ -63,6 +63,13 @@ def _lines(text: TextIO, position: Position) -> Iterator[str]:
         yield line
 
 
+def plain_task_id(task_id: str) -> str:
+    """One spelling, whichever program saved it."""
+    if task_id[-2:] == ".0" and task_id[:-2].isdecimal():  # a number, by way of a float
+        return task_id[:-2]
+    return task_id if task_id.isascii() else unicodedata.normalize("NFC", task_id)
+
+
 class RecordFile:
     """Yields each task's id and its first record. It may be a pipe, so it is read once."""
 
@@ -74,7 +81,7 @@ class RecordFile:
         *,
         keeps_repeats: bool = False,
     ) -> None:
-        """With `keeps_repeats`, also a task's later records, unless they are redeliveries."""
+        """With `keeps_repeats`, also a task's later records."""
         self._keeps_repeats = keeps_repeats
         self.path = path
         self.tasks = 0
@@ -100,12 +107,8 @@ class RecordFile:
         for record in records:
             if (context := record.context_utilization) and context > _MOST_CONTEXT:
                 raise RecordError(f"context_utilization is a share such as 0.41, not {context:g}")
-            task_id = record.task_id
-            if task_id[-2:] == ".0" and task_id[:-2].isdecimal():  # a number, by way of a float
-                task_id = task_id[:-2]
-            elif not task_id.isascii():
-                task_id = unicodedata.normalize("NFC", task_id)
-            if task_id in seen and not (self._keeps_repeats and record.is_first_attempt):
+            task_id = plain_task_id(record.task_id)
+            if task_id in seen and not self._keeps_repeats:
                 self.duplicates += 1
                 continue
             seen.add(task_id)

@@ -102,8 +102,7 @@ def eval_cases(evaluation: Evaluation) -> Iterator[Case]:
         lines = [
             f"repeat {trial.repeat}: {line}" if len(trials) > 1 else line
             for trial in trials
-            if trial.state != "Passed"
-            for line in trial.last.explain()
+            for line in trial.explain()
         ]
         seconds = sum(run.duration_ms or 0 for trial in trials for run in trial.runs) / 1000
         state = _CASE_STATES[scenario.state]

@@ -35,7 +35,7 @@ def eval_page(
 ) -> Page:
     """`advisory` says, by criterion, why a rollout would not let it decide."""
     # Worst first, so that what is cut off matters least.
-    ranked = sorted(evaluation.scenarios, key=lambda each: list(_STATES).index(each.state))
+    ranked = sorted(evaluation.scenarios, key=_rank)
     shown, rest = ranked[:most_scenarios], ranked[most_scenarios:]
     headings = ("Scenario", "State", "Trials", "First pass", "Why")
     notes = [*evaluation.warnings, *_advice(advisory)]
@@ -55,6 +55,10 @@ def eval_page(
         document={},
         listings=(Listing("Scenarios", headings, tuple(map(_entry, shown))),),
     )
+
+
+def _rank(scenario: ScenarioResult) -> tuple[int, bool]:
+    return list(_STATES).index(scenario.state), all(len(t.runs) == 1 for t in scenario.trials)
 
 
 def _figures(evaluation: Evaluation) -> Iterator[Figure]:
@@ -124,7 +128,8 @@ def _entry(scenario: ScenarioResult) -> Entry:
     trials = scenario.trials
     unaided = sum(trial.first_pass_state == "Passed" for trial in trials)
     unpassed = [trial.last for trial in trials if trial.state != "Passed"]
-    causes = list(dict.fromkeys(line for run in unpassed for line in run.explain()))
+    worst_first = sorted(trials, key=lambda trial: trial.state == "Passed")
+    causes = list(dict.fromkeys(line for trial in worst_first for line in trial.explain()))
     lines = causes[:_MOST_CAUSES]
     if len(causes) > _MOST_CAUSES:
         lines.append(f"and {len(causes) - _MOST_CAUSES:,} more")

@@ -41,6 +41,10 @@ class AwaitedRecords:
         if len(self._unclaimed) > _UNCLAIMED_RECORDS:
             del self._unclaimed[next(iter(self._unclaimed))]
 
+    def forget(self, task_id: str) -> None:
+        """A record that came before its task was sent is another task's."""
+        self._unclaimed.pop(task_id, None)
+
     @contextlib.contextmanager
     def expecting(self, task_id: str) -> Iterator[asyncio.Future[ResultRecord]]:
         """The future gives the record, or raises MalformedRecordError."""

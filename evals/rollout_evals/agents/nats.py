@@ -27,6 +27,7 @@ from rollout_evals.agents.awaited_records import AwaitedRecords, MalformedRecord
 from rollout_evals.agents.interface import AgentUnavailableError
 from rollout_evals.agents.nats_listeners import is_unread, stream_of
 from rollout_evals.agents.payloads import Payload, payload_of
+from rollout_evals.agents.task_ids import TaskIds
 from rollout_evals.suites.model import Scenario
 
 _WORD = r"[^\s.*>\x00-\x1f\x7f]+"
@@ -54,8 +55,15 @@ class NatsAgent:
         results_subject: str | None = None,
         *,
         starts_on_demand: bool = False,
+        id_from: str | None = None,
     ) -> None:
         _check_subjects(subject, results_subject)
+        try:
+            self._ids = TaskIds(id_from)
+        except ValidationError:
+            raise SubjectError(
+                f"--id-from {id_from!r} must be a header's name, or a JSON pointer such as /id."
+            ) from None
         self._connection = connection
         self._subject = subject
         self._results_subject = results_subject
@@ -90,12 +98,21 @@ class NatsAgent:
 
     async def run(self, scenario: Scenario, run_id: str, timeout: float) -> ResultRecord:
         task_id = f"eval-{self._token}-{run_id}"
+        payload, record_id = self._ids.mark(payload_of(scenario, task_id), task_id)
+        async with self._ids.alone(record_id):
+            self._records.forget(record_id)
+            return await self._ask(task_id, record_id, payload, timeout)
+
+    async def _ask(
+        self, task_id: str, record_id: str, payload: Payload, timeout: float
+    ) -> ResultRecord:
         began = time.perf_counter()
         try:
             with self._listening(task_id) as replies:
                 async with asyncio.timeout(timeout):
-                    await self._send(task_id, payload_of(scenario, task_id))
-                    record = await self._result(task_id, replies)
+                    await self._send(task_id, payload)
+                    record = await self._result(task_id, record_id, replies)
+            self._ids.note_answer(record_id)
         except TimeoutError:
             await self._rule_out_outage(timeout)
             record = ResultRecord(
@@ -164,9 +181,12 @@ class NatsAgent:
         except NatsError as error:
             raise AgentUnavailableError(f"The task was not sent: {_worded(error)}") from None
 
-    async def _result(self, task_id: str, replies: asyncio.Queue[Msg]) -> ResultRecord:
+    async def _result(
+        self, task_id: str, record_id: str, replies: asyncio.Queue[Msg]
+    ) -> ResultRecord:
         with contextlib.ExitStack() as waits:
-            records = [waits.enter_context(self._records.expecting(task_id))]
+            ids = {task_id, record_id}
+            records = [waits.enter_context(self._records.expecting(each)) for each in ids]
             answer: ResultRecord | None = None
             is_stored = False
             while True:
@@ -206,11 +226,6 @@ class NatsAgent:
         match _parsed(reply.data):
             case {"stream": str(stream), "seq": 0, "error": {"description": cause}}:
                 raise AgentUnavailableError(f"Stream {stream} refused the task: {cause}")
-            case {"stream": str(stream), "seq": int(), "duplicate": True}:
-                raise AgentUnavailableError(
-                    f"Stream {stream} dropped the task as a duplicate. Remove Nats-Msg-Id from "
-                    "the scenario's headers"
-                )
             case {"stream": str(stream), "seq": int(sequence), **rest} if set(rest) <= {"domain"}:
                 return default_task_id(stream, sequence)
         return None
@@ -226,7 +241,8 @@ class NatsAgent:
             where = self._results_subject
             raise AgentUnavailableError(
                 f"No record of any task came on {where} in {timeout:g}s. Check that the agent "
-                "publishes there, with the task's Agentrollout-Task-Id as task_id"
+                "publishes there, with the task's Agentrollout-Task-Id as task_id. If its "
+                "rollout has tasks.idFrom, pass --id-from"
                 if where
                 else f"No task on {self._subject} had a reply in {timeout:g}s. If the agent "
                 "publishes result records, pass --results-subject"

@@ -75,7 +75,7 @@ class ModelJudge:
         return Score(criterion=criterion.name, threshold=criterion.threshold, **vars(outcome))
 
     async def _once(self, prompt: Prompt) -> _Outcome:
-        key = prompt.key(self.model)
+        key = prompt.key(self._url, self.model)
         # Shielded, because one caller's cancellation must not take the answer from the others.
         if call := self._in_flight.get(key):
             shared = await asyncio.shield(call)

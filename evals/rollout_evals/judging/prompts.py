@@ -75,8 +75,9 @@ class Prompt:
     instructions: str
     data: str
 
-    def key(self, model: str) -> str:
-        return digest(model, self.instructions, self.data, ANSWER_SCHEMA)
+    def key(self, url: str, model: str) -> str:
+        """With the URL, because servers such as llama.cpp answer to any model's name."""
+        return digest(url.rstrip("/"), model, self.instructions, self.data, ANSWER_SCHEMA)
 
 
 def digest(*parts: object) -> str:

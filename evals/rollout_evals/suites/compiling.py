@@ -1,6 +1,5 @@
 """Compiling a suite's rules, with each fault at its own line."""
 
-import re
 from itertools import islice
 from typing import Any
 
@@ -9,8 +8,6 @@ from rollout_evals.suites.coherence import mapping, parts
 from rollout_evals.suites.document import Document
 from rollout_evals.suites.problems import Place
 from rollout_evals.suites.suite import SCHEMA_RULE
-
-_POSITION = re.compile(r", at column (\d+)(?: of the rule's line (\d+))?")
 
 
 class RuleCompiler:
@@ -58,13 +55,10 @@ class RuleCompiler:
         error = self._compile((rule,))
         if isinstance(error, RuleSet):
             return True
-        cause, offset = str(error), None
-        if position := _POSITION.search(cause):
-            before = str(rule.test).split("\n")[: int(position[2] or 1) - 1]
-            offset = sum(len(line) + 1 for line in before) + max(int(position[1]) - 1, 0)
-        if "yntax" in cause and self._document.is_cut_by_comment(place):
+        cause = str(error)
+        if error.is_syntax and self._document.is_cut_by_comment(place):
             cause = f"YAML drops the text from # on, so put the rule in quotes. {cause}"
-        self._document.report(place, f"rule {rule.name}: {cause}", offset)
+        self._document.report(place, f"rule {rule.name}: {cause}", error.offset)
         return False
 
     def _reads_expected(self, rules: tuple[Rule, ...]) -> bool:

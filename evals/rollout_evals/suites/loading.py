@@ -136,7 +136,5 @@ def _compile_schema(holder: Document, place: Place, schema: Any) -> Rule | None:
     try:
         return RuleSet([Rule(SCHEMA_RULE, schema)]).rules[0]
     except RuleError as error:
-        pointer = re.search(r", at /([^\s]+?)\.?(?: \(|$)", str(error))
-        steps = pointer[1].split("/") if pointer else []
-        holder.report((*place, *steps), str(error).removesuffix("."))
+        holder.report((*place, *error.path), str(error).removesuffix("."))
         return None
