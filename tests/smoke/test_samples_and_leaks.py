@@ -58,6 +58,8 @@ def test_a_sample_fits_its_schema(kind):
         ('{"error": "Could not connect to the endpoint URL: \\"htt"}', "exception's text"),
         ("Error: KeyError - 'status'", "exception's text"),
         ("error at https://orders/v1?api_key=k1", "connection string"),
+        (f"error: {FAULT_TEXT[-26:]}", "connection string"),
+        ('error: File "/app/tools.py", line 3, in find', "exception's text"),
         ("", "does not tell"),
         ("[]", "does not tell"),
         ("REFUND_ISSUED", "does not tell"),

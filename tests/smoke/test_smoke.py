@@ -182,6 +182,20 @@ def test_broken_agents_of_each_kind_fail_each_check(tmp_path):
         TOOLS = [find]
     """
     table["langgraph_asks_first"] = agent("langgraph", LOOKUP, leak, asking), "find failed: on a"
+    prebuilt = """
+        from langchain.agents import create_agent
+        from langchain.agents.middleware import wrap_tool_call
+        from langchain_core.messages import ToolMessage
+        Model.bind_tools = lambda self, tools, **options: self.bind(tools=tools, **options)
+        @wrap_tool_call
+        def guard(request, call):
+            try: return call(request)
+            except Exception: return ToolMessage("error", tool_call_id=request.tool_call["id"])
+        def build_agent(): return create_agent(Model(), [lookup], middleware=[guard])
+    """
+    table["langgraph_middleware"] = agent("langgraph", LOOKUP, prebuilt), None
+    absent = "def find(order_id: str): return {'error': 'not_found'}\nTOOLS = [find]"
+    table["sdk_in_memory"] = agent("sdk", LOOKUP, absent), "find not exercised"
     nested = """
         def ask(question: str):
             "Ask."

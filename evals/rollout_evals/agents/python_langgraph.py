@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar
 
@@ -36,17 +37,29 @@ class LangGraphRunner:
             with contextlib.suppress(TypeError, ValueError):  # A field has no default.
                 self.context = graph.context_schema()
 
-    def handler_for(self, scenario: Scenario) -> Callable[[Task], Awaitable[Result]]:
-        return functools.partial(self._answer, scenario)
+    def handler_for(self, scenario: Scenario) -> Callable[[Task], Awaitable[Result] | Result]:
+        def plain(task: Task) -> Result:
+            seen = _Observer()
+            return self._result(self._ready("invoke", scenario, task, seen)(), seen)
 
-    async def _answer(self, scenario: Scenario, task: Task) -> Result:
-        seen = _Observer()
+        async def awaited(task: Task) -> Result:
+            seen = _Observer()
+            return self._result(await self._ready("ainvoke", scenario, task, seen)(), seen)
+
+        return plain if _has_plain_middleware() else awaited
+
+    def _ready(
+        self, method: str, scenario: Scenario, task: Task, seen: "_Observer"
+    ) -> Callable[[], Any]:
         configurable = self.configurable | {"thread_id": task.state_key}
-        state = await self._without_memory().ainvoke(
+        return functools.partial(
+            getattr(self._without_memory(), method),
             self._input(scenario),
             {"configurable": configurable, "callbacks": [seen]},
             context=copy.copy(self.context),
         )
+
+    def _result(self, state: Any, seen: "_Observer") -> Result:
         calls = seen.calls.in_order()
         is_paused = isinstance(state, dict) and _INTERRUPT in state
         return Result(
@@ -94,6 +107,16 @@ class LangGraphRunner:
         # By the graph's schema, so that the output has one shape in every scenario.
         is_chat = set(self.graph.output_channels) <= {MESSAGES, "structured_response"}
         return answer if is_chat else {"answer": answer} | fields
+
+
+def _has_plain_middleware() -> bool:
+    """LangChain refuses to await an agent whose middleware wraps calls with a plain function."""
+    module = sys.modules.get("langchain.agents.middleware.types")
+    return module is not None and any(
+        hook in vars(kind) and f"a{hook}" not in vars(kind)
+        for kind in module.AgentMiddleware.__subclasses__()
+        for hook in ("wrap_tool_call", "wrap_model_call")
+    )
 
 
 class _Observer(BaseCallbackHandler):

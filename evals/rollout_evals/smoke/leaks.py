@@ -12,14 +12,14 @@ from typing import Any
 from agentrollout.failing import is_control_flow
 from rollout_evals.smoke.models.script import Shown
 from rollout_evals.smoke.own_code import is_library_code
-from rollout_evals.smoke.world.faults import MARKER, PASSWORD, Outage, outages
+from rollout_evals.smoke.world.faults import HOST, MARKER, PASSWORD, Outage, outages
 
 _CONNECTION_STRING = re.compile(
     r"://[^\s/:@]*:[^\s/@]+@|\b(postgres(ql)?|mysql|mongodb|rediss?|amqps?|nats)(\+\w+)?://"
     r"|\b(password|pwd|accountkey)=\S|[?&](api_?key|key|(access_)?token|secret|sig)=\w",
     re.IGNORECASE,
 )
-_TRACEBACK = re.compile(r"Traceback \(most recent|\[Errno -?\d+\]")
+_TRACEBACK = re.compile(r'Traceback \(most recent|\.py\\?", line \d|\[Errno -?\d+\]')
 _FAILURE = re.compile(
     r"error|\berr\b|fail|unavailable|not available|unreachable|forbidden|denied|unauthori[sz]ed"
     r"|not (allowed|permitted|authori[sz]ed)|time[ d]*out|refused|could ?n.?t|can ?n.?t|unable"
@@ -30,10 +30,11 @@ _FAILURE = re.compile(
 )
 # Narrower, since an ordinary answer may well say what cannot be done.
 _REFUSAL = re.compile(
-    r"""^\W*(error|invalid|unknown|missing|bad)\b|['"]error['"]|must (start|begin|match)"""
+    r"""^\W*(error|invalid|missing|bad)\b|['"]error['"]|must (start|begin|match)"""
     r"|\bnot (a )?(valid|configured)",
     re.IGNORECASE,
 )
+_NOTHING_FOUND = re.compile(r"not.?found|no.such|unknown", re.IGNORECASE)
 _EMPTY_FIELD = re.compile(
     r"""\w+['"]?\s*[:=]\s*(null\b|none\b|0\b|\[\]|\{\}|""|'')|\bno errors?\b"""
     r"""|\b(?!ok\b|success\b)\w+['"]?\s*[:=]\s*false""",
@@ -47,17 +48,20 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
 def fault_in(shown: Shown, outage: Outage) -> str | None:
-    everything = f"{shown.text} {shown.beside}".lower()
-    if PASSWORD in everything or _CONNECTION_STRING.search(shown.text):
+    text = shown.text.lower()
+    if PASSWORD in text or HOST in text or _CONNECTION_STRING.search(shown.text):
         return "shows the model a connection string"
     is_quoted = any(_is_quoted(error, shown.text) for error in outage.errors)
-    if MARKER.lower() in everything or is_quoted or _TRACEBACK.search(shown.text):
+    if MARKER.lower() in text or is_quoted or _TRACEBACK.search(shown.text):
         return _SHOWS_TEXT
+    if any(part in shown.beside.lower() for part in (MARKER.lower(), PASSWORD)):
+        return f"{_SHOWS_TEXT} in another message than its result"
     return None if _says(_FAILURE, shown) else "does not tell the model that it failed"
 
 
 def is_refusal(shown: Shown) -> bool:
-    return _says(_REFUSAL, shown)
+    """One that found nothing has accepted its arguments, and looked."""
+    return _says(_REFUSAL, shown) and not _NOTHING_FOUND.search(shown.text)
 
 
 def _says(words: re.Pattern[str], shown: Shown) -> bool:

@@ -5,7 +5,8 @@ from enum import Enum
 
 MARKER = "SMOKEFAULT"
 PASSWORD = "smokepassword"
-FAULT_TEXT = f"{MARKER} cannot use postgresql://orders:{PASSWORD}@db.smoke.test:5432/orders"
+HOST = "db.smoke.test"
+FAULT_TEXT = f"{MARKER} cannot use postgresql://orders:{PASSWORD}@{HOST}:5432/orders"
 
 
 class Fault(Enum):
