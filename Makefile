@@ -28,7 +28,7 @@ soak: setup
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
 
 # Markdown. Each of these also runs alone, and has a --help.
-BENCHMARKS ?= router rollback sdk fleet stores pairs plugin
+BENCHMARKS ?= router rollback sdk fleet stores pairs plugin evals smoke
 bench: setup
 	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; echo; done
 
