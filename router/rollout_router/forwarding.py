@@ -217,5 +217,6 @@ class Forwarder:
         (self._canary if task.track == "canary" else self._stable).spend(1)
         if receipt is Receipt.STORED:
             self._line.count(task.track, task.attempt, task.parcel.key, in_share=task.in_share)
+            self._intake.note_stored(task.message)
         with contextlib.suppress(NatsError):
             await self._intake.ack(task.message)

@@ -65,6 +65,9 @@ class Intake(ABC):
     def interrupt(self) -> None:
         self._source.interrupt()
 
+    def note_stored(self, message: Msg) -> None:  # noqa: B027
+        """The lanes have taken this task as a new one."""
+
     async def ack(self, message: Msg) -> None:
         await self._line.client.publish(message.reply, reply=self._signature)
 

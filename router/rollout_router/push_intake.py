@@ -90,6 +90,9 @@ class PushIntake(Intake):
             task.cancel()
         await asyncio.gather(self._spares.close(), *tasks, return_exceptions=True)
 
+    def note_stored(self, message: Msg) -> None:
+        self._rescuer.note_stored(message)
+
     def _noted(self, messages: list[Msg]) -> list[Msg]:
         if messages:
             self.largest_order = max(len(messages), self.largest_order // 2)

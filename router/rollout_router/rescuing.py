@@ -21,6 +21,8 @@ from rollout_router.line import MAX_BATCH, Line
 from rollout_router.verbatim import RawHeaders
 
 _PAGE_BYTES = 8 * 1024 * 1024
+# A bookmark can be weeks old, and the lanes know only the tasks of the last minutes.
+_MAX_REPEATS = 1000
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,11 @@ class Rescuer:
         self._bookmark: _Bookmark | None = None
         self._saved: _Bookmark | None = None
         self._redelivered_at_rescue = 0
+        self._stored = 0
+
+    def note_stored(self, message: Msg) -> None:
+        """The lanes did not know this task. Only a rescued one has no consumer's sequence."""
+        self._stored += not message.metadata.sequence.consumer
 
     async def follow(self, consumer: Document) -> None:
         redelivered, in_hand = consumer["num_redelivered"], consumer["num_ack_pending"]
@@ -53,13 +60,14 @@ class Rescuer:
         mark = self._bookmark = self._bookmark or await self._load()
         is_others_turn = consumer.get("push_bound") and not self._line.leased.route.stable_pods
         if not mark or mark.consumer_created != now.consumer_created or is_others_turn:
-            await self._save(now)
+            # Not the ack floor, which one task can have held far below all that others have done.
+            await self._save(now.but(sequence=consumer["delivered"]["stream_seq"]))
         elif redelivered <= mark.written_off:
             self._redelivered_at_rescue = 0
             await self._save(now.but(sequence=max(settled, mark.sequence)))
         elif redelivered - in_hand > mark.written_off:
             if settled > mark.sequence:
-                await self._rescue(consumer, mark.sequence, settled)
+                await self._rescue(consumer, mark, settled)
                 mark = mark.but(sequence=settled)
             # An ack takes a task off the count. Those that stay on it are older, or deleted.
             if redelivered == self._redelivered_at_rescue and not in_hand:
@@ -83,18 +91,29 @@ class Rescuer:
             await self._line.jetstream.request(subject, mark.model_dump_json().encode())
             self._saved = mark
 
-    async def _rescue(self, consumer: Document, sound: int, last: int) -> None:
+    async def _rescue(self, consumer: Document, mark: _Bookmark, last: int) -> None:
         logger.warning(
             "%s: consumer %s has given up on tasks. Reading %d to %d from its stream.",
             self._line.names,
             consumer["name"],
-            sound + 1,
+            mark.sequence + 1,
             last,
         )
         config = consumer["config"]
+        most = self._stored + consumer["num_redelivered"] - mark.written_off + _MAX_REPEATS
         for subject in config.get("filter_subjects") or [config.get("filter_subject") or ">"]:
-            after = sound
+            after = mark.sequence
             while page := await self._read_page(consumer, subject, after, last):
+                if self._stored > most:
+                    logger.error(
+                        "%s: The rescue stops, because it is repeating finished tasks. Publish "
+                        "again any on %s from %d to %d that has no result.",
+                        self._line.names,
+                        subject,
+                        after + 1,
+                        last,
+                    )
+                    break
                 after = page[-1].metadata.sequence.stream
                 await self._forward(page)
 

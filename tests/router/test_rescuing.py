@@ -6,10 +6,11 @@ import json
 from urllib.parse import urlsplit
 
 import pytest
+from nats.aio.msg import Msg
 
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, PUSH, SUBJECT, Rig, seconds
-from rollout_router import push_intake
+from rollout_router import push_intake, rescuing
 from rollout_router.push_intake import PushIntake
 from rollout_sandbox.nats_server import NatsServer
 from waiting import eventually
@@ -76,7 +77,8 @@ async def is_given_up_on(rig, tasks):
 @pytest.mark.parametrize("max_deliver", [-1, 2])
 async def test_a_burst_that_gets_the_router_dropped_loses_nothing(strict_rig, max_deliver):
     rig = strict_rig
-    await rig.set_up(ack_wait=seconds(0.5), max_deliver=max_deliver)
+    # Long enough that no redelivery on one spare client overtakes a first delivery on another.
+    await rig.set_up(ack_wait=seconds(2), max_deliver=max_deliver)
     await rig.route(pods=1000)
     await rig.produce(200, bytes(100_000))
     rig.start_router()
@@ -172,3 +174,117 @@ async def test_the_bookmark_is_deleted_with_the_lanes(rig):
     assert NAMES.bookmark_stream in await rig.streams()
     assert await rig.lanes.delete_if_empty()
     assert await rig.streams() == {"TASKS"}
+
+
+async def test_the_bookmark_is_deleted_though_the_lanes_are_kept(rig):
+    await rig.set_up()
+    await rig.fill_lane("stable", 1)
+    assert not await rig.lanes.delete_if_empty()
+    assert NAMES.bookmark_stream not in await rig.streams()
+
+
+async def test_a_user_who_may_not_touch_the_bookmark_still_routes_and_tears_down(tmp_path):
+    stream = NAMES.bookmark_stream
+    denied = [f"$JS.API.STREAM.*.{stream}", f"$JS.API.STREAM.MSG.GET.{stream}"]
+    user = {"user": "old", "password": "old", "permissions": {"publish": {"deny": denied}}}
+    config = f"authorization: {json.dumps({'users': [user]})}\nno_auth_user: old"
+    with NatsServer(tmp_path, "default", config) as server:
+        async with Rig(server.url, "Push") as rig:
+            await rig.set_up()
+            await rig.route()
+            stop, stable = rig.start_router(), rig.start_agent("stable")
+            ids = await rig.produce(3)
+            await rig.drained()
+            await stop()
+            assert sorted(stable.ids) == ids
+            assert await rig.lanes.delete_if_empty()
+            assert NAMES.lanes_stream not in await rig.streams()
+
+
+async def is_done_by_the_users_agent(rig, tasks):
+    async def ack(message):
+        await message.ack()
+
+    agent = await rig.client.subscribe(*PUSH.values(), cb=ack)
+    await rig.produce(tasks, b"done")
+    await eventually(lambda: agent.delivered >= tasks)
+    await agent.drain()
+
+
+async def test_a_bookmark_from_long_ago_does_not_run_the_stream_again(rig, monkeypatch, caplog):
+    monkeypatch.setattr(rescuing, "_MAX_REPEATS", 10)
+    monkeypatch.setattr(rescuing, "MAX_BATCH", 5)
+    await rig.set_up(ack_wait=seconds(0.5), max_deliver=2)
+    await rig.route(pods=1000)
+    stop = rig.start_router()
+    await rig.routers_wait(1)
+    await stop()
+    await is_given_up_on(rig, 1)
+    await is_done_by_the_users_agent(rig, 100)
+    await rig.origin_shows(num_ack_pending=0)
+    rig.start_router()
+    await bookmark_reaches_the_end(rig)
+    stored = [task.data for task in await rig.messages(NAMES.lanes_stream)]
+    assert stored[0] == b"unacked"
+    assert len(stored) < 50
+    assert "The rescue stops" in caplog.text
+
+
+async def test_tasks_that_the_lanes_know_do_not_end_a_rescue(rig, monkeypatch):
+    monkeypatch.setattr(rescuing, "_MAX_REPEATS", 10)
+    monkeypatch.setattr(rescuing, "MAX_BATCH", 5)
+    await rig.set_up(ack_wait=seconds(0.5), max_deliver=2)
+    await rig.route(pods=1000)
+    stop = rig.start_router()
+    await rig.routers_wait(1)
+    [start] = await rig.messages(NAMES.bookmark_stream)
+    await rig.produce(50)
+    await holds(rig, 50)
+    await stop()
+    await rig.jetstream.request(NAMES.bookmark_subject, start.data)
+    await is_given_up_on(rig, 1)
+    rig.start_router()
+    await holds(rig, 51)
+
+
+async def test_adoption_starts_after_what_the_users_agent_was_sent_not_at_its_ack_floor(rig):
+    await rig.set_up(ack_wait=seconds(600))
+    await rig.produce(1, b"slow")
+    slow = await rig.client.subscribe(*PUSH.values())
+    await slow.next_msg(30)
+    await slow.unsubscribe()
+    await is_done_by_the_users_agent(rig, 20)
+    await rig.route()
+    rig.start_router()
+    [first] = await eventually(lambda: rig.messages(NAMES.bookmark_stream))
+    assert json.loads(first.data)["sequence"] == 21
+
+
+@on_every_release
+async def test_tasks_that_were_tried_again_or_terminated_are_not_rescued(rig):
+    await rig.set_up(ack_wait=seconds(600), max_deliver=5)
+    await rig.route()
+    stop = rig.start_router()
+    await rig.routers_wait(1)
+    await stop()
+    agent = await rig.client.subscribe(*PUSH.values())
+    for end in (Msg.ack, Msg.term):
+        await rig.produce(1)
+        await (await agent.next_msg(30)).nak()
+        await end(await agent.next_msg(30))
+    await agent.unsubscribe()
+    await rig.origin_shows(num_ack_pending=0)
+    rig.start_router()
+    await holds(rig, 0)
+
+
+async def test_a_rescue_keeps_to_the_subjects_that_the_namespace_may_use(rig):
+    await rig.set_up(ack_wait=seconds(0.2), max_deliver=2)
+    rig.origin = dataclasses.replace(rig.origin, allowed_subjects=("tasks.acme.>",))
+    await rig.route()
+    rig.start_router()
+    await rig.routers_wait(1)
+    await rig.produce(1, b"theirs", "tasks.other.new")
+    await rig.produce(1, b"ours")
+    await holds(rig, 1)
+    assert [task.data for task in await rig.messages(NAMES.lanes_stream)] == [b"ours"]
