@@ -1,14 +1,10 @@
 """A rollout's streams and the consumers that its pods take tasks from."""
 
-import contextlib
-import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from agentrollout.contract import MAX_RECORD_BYTES
 from rollout_api.keys import TRACKS, Track
 from rollout_api.shadow import Shadow
-from rollout_backends.errors import UnavailableError
 from rollout_backends.jetstream import NANOSECONDS, Document, JetStream
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
@@ -23,8 +19,6 @@ _ROUTER_OUTAGE = 10 * 60 * NANOSECONDS
 _RESULTS_MAX_AGE = 24 * 3600 * NANOSECONDS
 _RESULTS_MAX_BYTES = 64 * 1024 * 1024
 _FIXED_AT_CREATION = ("deliver_subject", "flow_control", "idle_heartbeat")
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -111,9 +105,6 @@ class Lanes:
                 await self.forget_deliveries(track)  # The stream keeps the tasks.
             if changed:
                 await self._jetstream.create_durable(self._names.lanes_stream, wanted)
-        if origin.delivery == "Push":
-            with self._bookmark_may_fail():
-                await self._jetstream.ensure_stream(_bookmark_stream(self._names, origin))
 
     async def forget_deliveries(self, track: Track) -> None:
         """Once `ensure` has run again, what dead pods held is free, with no ack wait."""
@@ -123,8 +114,7 @@ class Lanes:
         """Delete the streams, unless the lanes hold a task. Dead letters are kept too."""
         lanes, dead = self._names.lanes_stream, self._names.dead_stream
         # Even if the lanes are kept: a later rollout would rescue all that was done in between.
-        with self._bookmark_may_fail():
-            await self._jetstream.delete_own(self._names.bookmark_stream)
+        await self._jetstream.delete_own(self._names.bookmark_stream)
         if await self.stored():
             return False
         if info := await self._jetstream.find_own(lanes):
@@ -140,14 +130,6 @@ class Lanes:
         if not await self.dead_letters():
             await self._jetstream.delete_own(dead)
         return True
-
-    @contextlib.contextmanager
-    def _bookmark_may_fail(self) -> Iterator[None]:
-        """Tasks flow without it, so permissions or a quota that leave it out hold nothing up."""
-        try:
-            yield
-        except UnavailableError as error:
-            logger.warning("%s: going on without the bookmark. %s", self._names, error)
 
     async def _delete_records(self, *, keep_results: bool) -> None:
         await end_run(self._jetstream, self._names)
@@ -176,19 +158,11 @@ def results_stream(names: Names, origin: Origin, shadow: Shadow | None) -> Docum
     }
 
 
-def _bookmark_stream(names: Names, origin: Origin) -> Document:
-    return {
-        "storage": "file",
-        "num_replicas": origin.replicas,
-        "name": names.bookmark_stream,
-        "subjects": [names.bookmark_subject],
-        "max_msgs": 1,
-    }
-
-
 def _streams(names: Names, origin: Origin, shadow: Shadow | None) -> list[Document]:
     shared = {"storage": "file", "num_replicas": origin.replicas}
+    bookmark = {"name": names.bookmark_stream, "subjects": [names.bookmark_subject], "max_msgs": 1}
     return [
+        *([shared | bookmark] if origin.delivery == "Push" else []),
         shared | {"name": names.dead_stream, "subjects": [names.dead_subject()], "discard": "new"},
         results_stream(names, origin, shadow),
         # One stream for both lanes, so that a task routed twice is stored once, whichever lane

@@ -183,24 +183,6 @@ async def test_the_bookmark_is_deleted_though_the_lanes_are_kept(rig):
     assert NAMES.bookmark_stream not in await rig.streams()
 
 
-async def test_a_user_who_may_not_touch_the_bookmark_still_routes_and_tears_down(tmp_path):
-    stream = NAMES.bookmark_stream
-    denied = [f"$JS.API.STREAM.*.{stream}", f"$JS.API.STREAM.MSG.GET.{stream}"]
-    user = {"user": "old", "password": "old", "permissions": {"publish": {"deny": denied}}}
-    config = f"authorization: {json.dumps({'users': [user]})}\nno_auth_user: old"
-    with NatsServer(tmp_path, "default", config) as server:
-        async with Rig(server.url, "Push") as rig:
-            await rig.set_up()
-            await rig.route()
-            stop, stable = rig.start_router(), rig.start_agent("stable")
-            ids = await rig.produce(3)
-            await rig.drained()
-            await stop()
-            assert sorted(stable.ids) == ids
-            assert await rig.lanes.delete_if_empty()
-            assert NAMES.lanes_stream not in await rig.streams()
-
-
 async def is_done_by_the_users_agent(rig, tasks):
     async def ack(message):
         await message.ack()
