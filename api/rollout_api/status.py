@@ -6,38 +6,11 @@ Every later release must open what this one stored: a new field needs a default.
 from datetime import datetime
 from typing import Literal
 
-from rollout_api.candidate import Candidate, CheckRun, Counts, Evidence, Period, ShadowRun, Wait
+from rollout_api.candidate import Candidate
 from rollout_api.model import Stored
 from rollout_api.stage_reports import CheckReport, Comparison, Report
-from rollout_api.state import MAX_MESSAGE_LENGTH, Fault, State
+from rollout_api.state import Fault, State
 from rollout_api.validators import Validator
-
-__all__ = [
-    "MAX_MESSAGE_LENGTH",
-    "Acknowledgement",
-    "Candidate",
-    "CheckReport",
-    "CheckRun",
-    "Comparison",
-    "Conclusion",
-    "Condition",
-    "Counts",
-    "Diagnosis",
-    "Evidence",
-    "Fault",
-    "Finding",
-    "Period",
-    "Phase",
-    "Release",
-    "Report",
-    "Result",
-    "ShadowRun",
-    "Stable",
-    "State",
-    "Status",
-    "Validation",
-    "Wait",
-]
 
 Phase = Literal[
     "Pending", "Healthy", "Checking", "Shadow", "Canary", "Promoting", "RolledBack", "Degraded"

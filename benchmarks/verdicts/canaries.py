@@ -19,11 +19,11 @@ from benchmarks.verdicts.streams import Stream
 from rollout_analyzers import ramp, sequential, staging, threshold
 from rollout_analyzers.findings import all_passed, any_failed, enforced, task_counts
 from rollout_analyzers.forecasts.schedule import Position
+from rollout_api.candidate import Counts, Evidence
 from rollout_api.evidence import Stage, pooled
 from rollout_api.metrics import Metric
 from rollout_api.shadow_verdict import ClearedGuard
 from rollout_api.spec import Canary
-from rollout_api.status import Counts, Evidence
 from rollout_operator.planning.coverage import MIN_COVERAGE, coverage, is_covered
 from rollout_operator.planning.judging import THRESHOLD_EXTENSION
 from rollout_operator.planning.outright import fails_outright

@@ -9,9 +9,9 @@ import numpy as np
 from benchmarks.verdicts.streams import CANARY, STABLE, UNNAMED, Flags, Floats, Integers, Stream
 from rollout_analyzers.staging import routed_keys
 from rollout_api.breakdown import Breakdown
+from rollout_api.candidate import Counts
 from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.metrics import SHAPES, Metric
-from rollout_api.status import Counts
 
 METRICS = tuple(Metric)
 _IS_MEAN = np.array([SHAPES[metric] == "Mean" for metric in METRICS])

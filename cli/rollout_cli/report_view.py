@@ -8,7 +8,7 @@ from rich.text import Text
 from rollout_analyzers.evalues import HARM_SHOWN, SHOWN
 from rollout_analyzers.wording import format_value
 from rollout_api.metrics import Metric
-from rollout_api.status import Report
+from rollout_api.stage_reports import Report
 from rollout_api.verdict import Check
 from rollout_cli.drawing import plain_table
 from rollout_cli.reports.page import state_in_words

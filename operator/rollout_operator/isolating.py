@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rollout_api.isolation import Isolation, Overrides
 from rollout_api.spec import Spec
-from rollout_api.status import MAX_MESSAGE_LENGTH, Fault
+from rollout_api.state import MAX_MESSAGE_LENGTH, Fault
 from rollout_operator.exposures import Exposure, exposures, has_service_account
 from rollout_operator.overriding import overridden, unmatched
 from rollout_operator.revisions import Document, Revision, containers

@@ -4,7 +4,7 @@ import copy
 
 from rollout_api.isolation import ContainerOverrides, Overrides
 from rollout_api.spec import Spec
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.revisions import Document, Revision, containers
 from rollout_operator.variables import references
 

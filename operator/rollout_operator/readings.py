@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, get_args
 
+from rollout_api.candidate import Candidate
 from rollout_api.metrics import Rulebook
-from rollout_api.status import Candidate, Phase, Result, Status
+from rollout_api.status import Phase, Result, Status
 from rollout_api.verdict import Check
 from rollout_operator.planning.steps import rejection
 from rollout_operator.planning.validating import past_guard

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rollout_api.checks import Checks
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.revisions import Document
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import sys
 import pytest
 import yaml
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.world import Workload
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from stored_rollouts import real

@@ -9,7 +9,7 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from rollout_api import keys
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from simulated_release import complete_release
 from simulated_rollout import FLAWLESS, NATS_DOWN

@@ -21,7 +21,7 @@ from hypothesis.stateful import (
 )
 
 import simulated_rollout
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.world import Pod, Workload
 from simulated_checks import CHECKS, suite
 from simulated_phases import quick, shadowed

@@ -6,7 +6,7 @@ import pytest
 
 from agentrollout import contract
 from rollout_api.spec import Spec
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator import children
 from rollout_operator.notifying.transitions import Transitions
 from rollout_operator.revisions import Revision

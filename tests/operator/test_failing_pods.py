@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.targets import TrackTarget
 from simulated_phases import in_phase, quick, shadowed
 from simulated_pods import Agent

@@ -5,7 +5,7 @@ import pytest
 
 from rollout_api.evidence import Stage
 from rollout_api.model import parse_duration
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.measuring import MAX_STAGES
 from simulated_phases import quick
 from simulated_pods import Agent

@@ -12,7 +12,8 @@ from rollout_api.breakdown import Breakdown
 from rollout_api.evidence import RuleCounts, Sample, Stage, Sums
 from rollout_api.metrics import MAX_CUSTOM_METRICS, RULE_VIOLATIONS, SHAPES, Metric
 from rollout_api.sizes import stored_size
-from rollout_api.status import MAX_MESSAGE_LENGTH, Status
+from rollout_api.state import MAX_MESSAGE_LENGTH
+from rollout_api.status import Status
 from rollout_operator.planning.measuring import MAX_STAGES
 from rollout_operator.planning.steps import MAX_HISTORY
 

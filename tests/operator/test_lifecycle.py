@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollout_api.status import MAX_MESSAGE_LENGTH, Fault
+from rollout_api.state import MAX_MESSAGE_LENGTH, Fault
 from rollout_operator.planning.steps import MAX_FORMER_STABLE, MAX_HISTORY
 from rollout_operator.planning.targets import RESYNC, TrackTarget
 from simulated_phases import PHASES, in_phase, quick

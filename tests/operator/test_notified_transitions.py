@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.notifying import wording
 from rollout_operator.notifying.notification import Notification
 from rollout_operator.notifying.transitions import Transitions

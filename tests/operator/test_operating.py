@@ -1,7 +1,8 @@
 import pytest
 
 from rollout_api.spec import Spec
-from rollout_api.status import Fault, Finding, Status
+from rollout_api.state import Fault
+from rollout_api.status import Finding, Status
 from rollout_backends.names import Names
 from rollout_operator import children
 from rollout_operator.changes import changes_between

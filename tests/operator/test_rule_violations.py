@@ -8,7 +8,7 @@ import pytest
 from benchmarks.refunds import IS_POLITE, PAYS_NOTHING, RULES
 from rollout_analyzers.staging import only_violations
 from rollout_api.metrics import RULE_VIOLATIONS
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_evals.suites.loading import load_suite
 from rollout_operator.planning.rules import inspector_for
 from rollout_operator.planning.world import Look

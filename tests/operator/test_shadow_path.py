@@ -2,7 +2,8 @@
 
 import pytest
 
-from rollout_api.status import Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from simulated_phases import in_phase, quick, shadowed
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, FLAWLESS

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from simulated_phases import shadowed
 from simulated_pods import Agent
 from simulated_rollout import NATS_DOWN

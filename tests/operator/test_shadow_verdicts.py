@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from rollout_api.shadow_verdict import Irregularities
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning import targets
 from simulated_phases import shadowed
 from simulated_pods import Agent

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, FLAWLESS, GOOD, Rollout
 

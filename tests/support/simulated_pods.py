@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.targets import TrackTarget
 from rollout_operator.planning.world import Pod, Workload
 

@@ -12,7 +12,8 @@ from rollout_analyzers.samples import SampleBuilder
 from rollout_api.evidence import Stage
 from rollout_api.model import parse_duration
 from rollout_api.spec import Spec
-from rollout_api.status import Condition, Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Condition, Status
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
 from rollout_backends.results import Tally

@@ -9,7 +9,7 @@ from rollout_analyzers.output_schema import RulesError
 from rollout_analyzers.shadow import Pairing
 from rollout_api.checks import Checks
 from rollout_api.spec import Spec
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_cli.linting.schema import field_path
 from rollout_operator.isolating import isolation_fault
 from rollout_operator.overriding import canary_overrides_fault

@@ -7,7 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rollout_api import keys
-from rollout_api.status import CheckReport, Comparison, Report, Status
+from rollout_api.stage_reports import CheckReport, Comparison, Report
+from rollout_api.status import Status
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.drawing import literal, plain_table
 from rollout_cli.plugin.standing import Standing

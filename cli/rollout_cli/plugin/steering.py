@@ -1,6 +1,7 @@
 """The request that a verb stands for, given where the rollout stands."""
 
-from rollout_api.status import Candidate, Conclusion
+from rollout_api.candidate import Candidate
+from rollout_api.status import Conclusion
 from rollout_cli.cluster.rollouts import Rollouts
 from rollout_cli.errors import Exit, RefusedError
 from rollout_cli.output import answer

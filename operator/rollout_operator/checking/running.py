@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rollout_api.connections import JudgeConnection
 from rollout_api.spec import Tasks
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.errors import BackendError, UnavailableError
 from rollout_backends.probes import Probes
 from rollout_backends.verdicts import Verdicts

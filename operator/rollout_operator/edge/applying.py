@@ -9,7 +9,7 @@ from http import HTTPStatus
 from rollout_api import keys
 from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
 from rollout_api.shadow_report import ShadowReport
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError, RefusedError
 from rollout_backends.jetstream import JetStreamError

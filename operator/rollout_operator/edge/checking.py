@@ -4,9 +4,10 @@ import asyncio
 import dataclasses
 import importlib
 
+from rollout_api.candidate import Candidate
 from rollout_api.checks import Checks
 from rollout_api.connections import ConfigurationError, JudgeConnection
-from rollout_api.status import Candidate, Fault
+from rollout_api.state import Fault
 from rollout_backends.errors import BackendError
 from rollout_backends.origin import Origin
 from rollout_backends.probes import DeliveryPolicy, Probes

@@ -13,7 +13,8 @@ from rollout_api.connections import ConfigurationError
 from rollout_api.evidence import Sample
 from rollout_api.metrics import SHAPES, Definition
 from rollout_api.series import PrometheusSource
-from rollout_api.status import MAX_MESSAGE_LENGTH, Fault, Finding
+from rollout_api.state import MAX_MESSAGE_LENGTH, Fault
+from rollout_api.status import Finding
 from rollout_backends import prometheus
 from rollout_backends.core import router_answers
 from rollout_backends.errors import BackendError

@@ -4,7 +4,7 @@ import dataclasses
 from datetime import datetime
 
 from rollout_api import keys
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.errors import BackendError
 from rollout_backends.probing import agent_subscribes
 from rollout_operator import children

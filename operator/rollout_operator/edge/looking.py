@@ -3,9 +3,10 @@
 import dataclasses
 from datetime import datetime, timedelta
 
+from rollout_api.candidate import Period
 from rollout_api.connections import ConfigurationError, PrometheusConnection
 from rollout_api.evidence import pooled
-from rollout_api.status import Fault, Period
+from rollout_api.state import Fault
 from rollout_backends import prometheus
 from rollout_backends.alarm import Alarm
 from rollout_backends.errors import BackendError

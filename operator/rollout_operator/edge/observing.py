@@ -9,7 +9,7 @@ from rollout_api import keys
 from rollout_api.connections import ConfigurationError
 from rollout_api.keys import PROBED_TRACKS, SHADOW_TRACKS, TRACKS, Track
 from rollout_api.sizes import why_too_large
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
 from rollout_backends.lanes import Lane

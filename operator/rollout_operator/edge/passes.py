@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from rollout_api.connections import Connections
 from rollout_api.keys import Track
 from rollout_api.spec import Spec
-from rollout_api.status import Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_backends.alarm import Alarm
 from rollout_backends.errors import BackendError
 from rollout_backends.probes import Probes

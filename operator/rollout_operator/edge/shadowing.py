@@ -7,7 +7,7 @@ from rollout_analyzers.shadow import Pairing, RulesError
 from rollout_api.isolation import Isolation
 from rollout_api.keys import Track
 from rollout_api.shadow import Shadow
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.errors import BackendError
 from rollout_backends.shadow.collecting import Collector, Progress, Run
 from rollout_backends.stores.interface import ResultStore

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 
 from rollout_api.checks import Checks
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.edge.kube import CONFIG_MAPS
 from rollout_operator.edge.passes import Pass
 from rollout_operator.planning.world import World

@@ -8,7 +8,8 @@ from datetime import datetime
 
 from rollout_api import keys
 from rollout_api.keys import ISOLATED_TRACKS, SHADOW_TRACKS, Track
-from rollout_api.status import Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_operator.edge.kube import DEPLOYMENTS, PODS
 from rollout_operator.edge.passes import Pass
 from rollout_operator.edge.workloads import read_workload

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from rollout_api.connections import ConfigurationError
 from rollout_api.series import PrometheusSource
-from rollout_api.status import Fault, Validation
+from rollout_api.state import Fault
+from rollout_api.status import Validation
 from rollout_backends import prometheus
 from rollout_backends.errors import BackendError
 from rollout_backends.results import Results, Window

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rollout_api.keys import LABEL_REVISION
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_operator.planning.world import Pod, Workload
 from rollout_operator.revisions import Document
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from rollout_api.candidate import Candidate
 from rollout_api.notification_targets import Transition
-from rollout_api.status import Candidate, Conclusion, Status
+from rollout_api.status import Conclusion, Status
 from rollout_operator.notifying.notification import Notification
 from rollout_operator.witnessing import Sighting
 

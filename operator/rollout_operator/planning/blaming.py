@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rollout_api.status import Candidate
+from rollout_api.candidate import Candidate
 from rollout_operator.planning.steps import Context
 from rollout_operator.planning.world import Pod
 

@@ -1,6 +1,7 @@
 """The Canary phase: get the candidate's pods working, then serve it a share and judge it."""
 
-from rollout_api.status import Candidate, Status
+from rollout_api.candidate import Candidate
+from rollout_api.status import Status
 from rollout_operator.planning import blaming, measuring
 from rollout_operator.planning.judging import CHECK_FAILED, judge, step_weight
 from rollout_operator.planning.pods import pod_failure, watch_pods

@@ -2,7 +2,10 @@
 
 from datetime import timedelta
 
-from rollout_api.status import Candidate, CheckReport, CheckRun, Fault, Status
+from rollout_api.candidate import Candidate, CheckRun
+from rollout_api.stage_reports import CheckReport
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_backends.names import VERDICTS_BUCKET
 from rollout_operator.planning.pods import forget_pods, pod_failure, watch_pods
 from rollout_operator.planning.steps import (

@@ -3,11 +3,14 @@
 from datetime import datetime, timedelta
 
 from rollout_analyzers import shadow as analyzer
+from rollout_api.candidate import ShadowRun
 from rollout_api.model import format_duration
 from rollout_api.shadow import Shadow
 from rollout_api.shadow_report import ShadowReport
 from rollout_api.shadow_verdict import ShadowVerdict
-from rollout_api.status import Comparison, Fault, ShadowRun, Status
+from rollout_api.stage_reports import Comparison
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.paths import go_on_to_canary
 from rollout_operator.planning.rules import judged_limits

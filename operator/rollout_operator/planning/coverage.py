@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from rollout_api.status import Evidence, Fault
+from rollout_api.candidate import Evidence
+from rollout_api.state import Fault
 from rollout_operator.planning.steps import Context
 
 MIN_COVERAGE = 0.95

@@ -1,6 +1,7 @@
 """Which revision is tried, given the one that the template is now."""
 
-from rollout_api.status import Fault, Stable, Status
+from rollout_api.state import Fault
+from rollout_api.status import Stable, Status
 from rollout_operator.planning.steps import Context, begin_attempt, rejection, supersede
 from rollout_operator.revisions import digest
 

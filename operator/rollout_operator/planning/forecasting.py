@@ -16,10 +16,11 @@ from rollout_analyzers.forecasts.schedule import Position
 from rollout_analyzers.forecasts.shadowed import Shadowed
 from rollout_analyzers.forecasts.underway import resumed, rounded_tasks
 from rollout_analyzers.wording import format_count
+from rollout_api.candidate import Candidate
 from rollout_api.evidence import pooled
 from rollout_api.metrics import Metric
 from rollout_api.model import format_duration
-from rollout_api.status import Candidate, Status
+from rollout_api.status import Status
 from rollout_api.verdict import Forecast
 from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.steps import Context, Step, is_shadowing

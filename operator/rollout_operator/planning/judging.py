@@ -3,10 +3,12 @@
 from datetime import timedelta
 
 from rollout_analyzers import ramp, sequential, threshold
+from rollout_api.candidate import Candidate
 from rollout_api.evidence import pooled
 from rollout_api.metrics import RULE_VIOLATIONS
 from rollout_api.model import format_duration
-from rollout_api.status import Candidate, Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_api.verdict import Verdict
 from rollout_operator.planning.coverage import (
     MIN_COVERAGE,

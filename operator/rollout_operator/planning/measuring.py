@@ -7,9 +7,10 @@ counts only if all of it lies in a period, after that period's warm-up.
 from datetime import datetime, timedelta
 
 from rollout_analyzers import staging
+from rollout_api.candidate import Candidate, Counts, Evidence, Period
 from rollout_api.evidence import Stage, pooled
 from rollout_api.spec import Analysis
-from rollout_api.status import Candidate, Counts, Evidence, Fault, Period
+from rollout_api.state import Fault
 from rollout_backends.results import HEARTBEAT_SECONDS, Tally
 from rollout_operator.planning import silence, warming
 from rollout_operator.planning.coverage import note_coverage

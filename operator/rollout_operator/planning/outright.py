@@ -4,10 +4,10 @@ from datetime import timedelta
 
 from rollout_analyzers import sequential
 from rollout_analyzers.findings import any_failed
+from rollout_api.candidate import Counts
 from rollout_api.evidence import Sample, Stage, Sums
 from rollout_api.metrics import Metric
 from rollout_api.spec import Analysis
-from rollout_api.status import Counts
 
 
 def fails_outright(analysis: Analysis, seen: Stage, routed: Counts) -> bool:

@@ -1,6 +1,7 @@
 """Whether an attempt goes through a shadow, or straight to the canary."""
 
-from rollout_api.status import ShadowRun, Status
+from rollout_api.candidate import ShadowRun
+from rollout_api.status import Status
 from rollout_operator.planning.pods import forget_pods
 from rollout_operator.planning.stable import is_broken
 from rollout_operator.planning.steps import Context, is_checking, is_shadowing, shadow_of

@@ -1,8 +1,9 @@
 """Whether the candidate's own pods work, in the shadow or in the canary."""
 
+from rollout_api.candidate import Candidate
 from rollout_api.keys import Track
 from rollout_api.model import format_duration
-from rollout_api.status import Candidate, Fault
+from rollout_api.state import Fault
 from rollout_operator.planning import blaming
 from rollout_operator.planning.stable import USE_THE_LANE
 from rollout_operator.planning.steps import Context

@@ -1,6 +1,7 @@
 """The phase, summary and conditions that people and tools read. No decision depends on them."""
 
-from rollout_api.status import Condition, Fault, Phase, Status
+from rollout_api.state import Fault
+from rollout_api.status import Condition, Phase, Status
 from rollout_operator.planning.lost_lanes import lost_lanes
 from rollout_operator.planning.releasing import leftover
 from rollout_operator.planning.stable import stable_fault

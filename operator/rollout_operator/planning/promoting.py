@@ -1,7 +1,8 @@
 """The Promoting phase: roll stable to the candidate, or put the old revision back."""
 
+from rollout_api.candidate import Candidate
 from rollout_api.model import format_duration
-from rollout_api.status import Candidate, Conclusion, Stable, Status
+from rollout_api.status import Conclusion, Stable, Status
 from rollout_operator.planning import blaming
 from rollout_operator.planning.canary import can_serve
 from rollout_operator.planning.stable import USE_THE_LANE, stable_fault

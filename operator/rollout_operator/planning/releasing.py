@@ -4,7 +4,8 @@ Nothing is taken away until that Deployment has been seen to pull, and no router
 """
 
 from rollout_api.keys import ANNOTATION_REQUEST
-from rollout_api.status import Fault, Release, Status
+from rollout_api.state import Fault
+from rollout_api.status import Release, Status
 from rollout_operator.planning.steps import Context, Note, Step
 
 

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
+from rollout_api.candidate import Candidate
 from rollout_api.model import format_duration
-from rollout_api.status import Candidate, Report
+from rollout_api.stage_reports import Report
 from rollout_api.verdict import Verdict
 from rollout_operator.planning.coverage import coverage
 from rollout_operator.planning.forecasting import seconds_to_go

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 
-from rollout_api.status import Acknowledgement, Candidate, Conclusion, Status
+from rollout_api.candidate import Candidate
+from rollout_api.status import Acknowledgement, Conclusion, Status
 from rollout_operator.planning.checking import skip_check
 from rollout_operator.planning.judging import is_proven
 from rollout_operator.planning.operating import WHOLE_ROLLOUT_VERBS, carry_out_on_rollout

@@ -1,6 +1,8 @@
 """The Shadow phase: run the candidate, and stable as its control, on copies of real tasks."""
 
-from rollout_api.status import Candidate, Fault, ShadowRun, Status
+from rollout_api.candidate import Candidate, ShadowRun
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.comparing import compare_if_due, progress_note
 from rollout_operator.planning.paths import known_change

@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
+from rollout_api.candidate import Evidence, Period, Wait
 from rollout_api.model import format_duration
-from rollout_api.status import Evidence, Fault, Period, Wait
+from rollout_api.state import Fault
 from rollout_backends.lanes import Lane
 from rollout_backends.results import Tally
 from rollout_operator.planning.steps import Context

@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 
-from rollout_api.status import Fault, ShadowRun, Status
+from rollout_api.candidate import ShadowRun
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_operator.planning.steps import Context
 from rollout_operator.planning.trespassing import LONGEST_PULL, is_consumer_shared
 

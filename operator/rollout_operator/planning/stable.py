@@ -1,6 +1,7 @@
 """How the stable track is doing."""
 
-from rollout_api.status import Fault, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_operator.planning.steps import Context, is_checking, is_shadowing
 
 USE_THE_LANE = (

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+from rollout_api.candidate import Candidate, ShadowRun
 from rollout_api.keys import ANNOTATION_REQUEST
 from rollout_api.spec import Spec
-from rollout_api.status import Candidate, Conclusion, Fault, Result, ShadowRun, Status
+from rollout_api.state import Fault
+from rollout_api.status import Conclusion, Result, Status
 
 if TYPE_CHECKING:  # The plugin imports this module, and must not load the backends.
     from rollout_operator.planning.world import World

@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
+from rollout_api.candidate import CheckRun, ShadowRun
 from rollout_api.keys import Track
-from rollout_api.status import CheckRun, Fault, ShadowRun, Status
+from rollout_api.state import Fault
+from rollout_api.status import Status
 from rollout_operator.planning.steps import Context, Note, roll_back
 
 # Longer than an idle agent's pull usually stays open.

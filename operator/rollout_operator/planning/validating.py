@@ -8,7 +8,8 @@ from rollout_analyzers.wording import format_count, format_list
 from rollout_api.evidence import Sample, Stage, pooled
 from rollout_api.model import format_duration
 from rollout_api.spec import Spec
-from rollout_api.status import Fault, Status, Validation
+from rollout_api.state import Fault
+from rollout_api.status import Status, Validation
 from rollout_operator.planning.measuring import source_of
 from rollout_operator.planning.operating import return_to
 from rollout_operator.planning.steps import Context, Note, supersede

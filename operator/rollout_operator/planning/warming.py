@@ -7,9 +7,9 @@ that has just been given more looks worse than it is.
 import math
 
 from rollout_analyzers import ramp
+from rollout_api.candidate import Evidence, Period
 from rollout_api.evidence import pooled
 from rollout_api.metrics import Metric
-from rollout_api.status import Evidence, Period
 from rollout_operator.planning.steps import Context
 
 

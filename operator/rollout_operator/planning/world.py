@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from rollout_api.evidence import Stage
-from rollout_api.status import Fault, Finding
+from rollout_api.state import Fault
+from rollout_api.status import Finding
 from rollout_backends.lanes import Lane
 from rollout_backends.origin import Origin
 from rollout_backends.results import Tally
