@@ -33,9 +33,9 @@ def any_failed(findings: Sequence[Finding]) -> bool:
 
 
 def breaks_new_rule(finding: Finding) -> bool:
-    """One that stable never broke. However few the tasks, that is not promoted."""
+    """One that stable is not known to. However few the tasks, that is not promoted."""
     breaches = finding.comparison.estimate.breaches
-    return bool(breaches and breaches.has_new)
+    return bool(breaches and breaches.is_unexcused)
 
 
 def task_counts(findings: Sequence[Finding]) -> tuple[int, int]:

@@ -1,11 +1,15 @@
-"""A user's JSON Schema, compiled so that it can neither fetch anything nor backtrack."""
+"""A user's JSON Schema, compiled so that it can neither fetch anything nor run for long."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
+from rollout_analyzers.cel.cost import BUDGET, SMALL, extent_of
+from rollout_analyzers.schema_cost import SchemaCost, UnboundedError, depth_of
+
 MAX_SCHEMA_BYTES = 256 * 1024
 _LONGEST_CAUSE = 300
+_SMALL_DEPTH = 2
 
 
 class RulesError(Exception):
@@ -30,8 +34,20 @@ class OutputSchema:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             cause = f"outputSchema is not a usable JSON Schema: {_cause(error)}."
             raise RulesError(cause, getattr(error, "instance_path", ())) from None
+        try:
+            self._cost = SchemaCost(schema)
+        except UnboundedError as error:
+            raise RulesError(str(error)) from None
+        if self._cost.visits(_SMALL_DEPTH) * SMALL.size > BUDGET:
+            raise RulesError("outputSchema could take too long, even on a small result.")
 
-    def accepts(self, output: Any) -> bool:
+    def most_work(self, output: Any) -> int:
+        return self._cost.visits(depth_of(output)) * extent_of(output).size
+
+    def accepts(self, output: Any) -> bool | None:
+        """None if finding out could take too long."""
+        if self.most_work(output) > BUDGET:
+            return None
         try:
             return self._validator.is_valid(output)
         except ValueError:  # not JSON at all, or nested too deeply

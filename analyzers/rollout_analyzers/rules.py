@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -10,11 +11,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from agentrollout.contract import DETAILS, ResultRecord
-from rollout_analyzers.cel.cost import MAX_NESTED_LOOPS, Extent, extent_of, most_work
+from rollout_analyzers.cel.cost import (
+    BUDGET,
+    MAX_NESTED_LOOPS,
+    SMALL,
+    Extent,
+    extent_of,
+    most_work,
+)
+from rollout_analyzers.cel.source import with_null_as_absent, without_layout
 from rollout_analyzers.cel.syntax import tree_of
 from rollout_analyzers.cel.values import MAX_DEPTH, TooDeepError, field_of, plain
 from rollout_analyzers.output_schema import OutputSchema, RulesError
-from rollout_analyzers.schema_cost import SchemaCost, depth_of
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -24,12 +32,9 @@ MAX_RULE_LENGTH = 2000
 VARIABLES = (
     "input", "output", "outcome", "tools", "calls", "context", "metrics", "kind", "expected",
 )  # fmt: skip
-BUDGET = 200_000_000
-"""For all the rules on one result, in the units of `cost`."""
 _LONGEST_DETAIL = 300
 _OVER_BUDGET = "it could take too long on a result of this size"
-_SMALL = Extent(size=1000, items=8, text=64)
-_SMALL_DEPTH = 2
+_FALSE = "it is false"
 _ALWAYS_OVER_BUDGET = "it could take too long, even on a small result"
 
 
@@ -44,9 +49,14 @@ class Rule:
 class Finding:
     rule: str
     state: Literal["Broken", "Undecided"]
-    """`Undecided`: the record lacks a whole field that the rule reads, such as `calls`."""
+    """`Undecided`: the record lacks a whole field that the rule reads, or is too large for it."""
     detail: str = ""
     """It may quote the record, so it is not for status, Events or logs."""
+
+    @property
+    def is_false(self) -> bool:
+        """As against a result that does not have the shape which the rule or schema assumes."""
+        return self.detail == _FALSE
 
 
 class RuleError(Exception):
@@ -89,7 +99,7 @@ class RuleSet:
             )
         self.reads = frozenset().union(*(test.reads for test in self._tests.values()))
         self.details = tuple(name for name in DETAILS if name in self.reads)
-        text = json.dumps({rule.name: plain(rule.test) for rule in rules}, sort_keys=True)
+        text = json.dumps({rule.name: _meaning(rule.test) for rule in rules}, sort_keys=True)
         self.fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def check(self, record: ResultRecord, expected: Any = None) -> tuple[Finding, ...]:
@@ -109,12 +119,16 @@ class RuleSet:
                 detail = f"{min(deep)} is nested more than {MAX_DEPTH} deep"
                 findings.append(Finding(name, "Broken", detail))
             elif (work := test.most_work(values, extents)) > budget:
-                findings.append(Finding(name, "Broken", _OVER_BUDGET))
+                findings.append(Finding(name, "Undecided", _OVER_BUDGET))
             else:
                 budget -= work
                 if finding := test.check(values):
                     findings.append(finding)
         return tuple(findings)
+
+
+def _meaning(test: str | dict[str, Any]) -> Any:
+    return without_layout(test) if isinstance(test, str) else plain(test)
 
 
 def _undecided(rule: str, lacking: frozenset[str]) -> Finding:
@@ -128,17 +142,11 @@ class _Schema:
         self._name = name
         try:
             self._schema = OutputSchema(schema)
-            self._cost = SchemaCost(schema)
         except RulesError as error:
             raise RuleError(name, str(error), path=error.path) from None
 
-        if self._cost.visits(_SMALL_DEPTH) * _SMALL.size > BUDGET:
-            raise RuleError(name, _ALWAYS_OVER_BUDGET)
-
     def most_work(self, values: dict[str, Any], extents: dict[str, Extent]) -> int:
-        if "output" not in values:
-            return 0
-        return self._cost.visits(depth_of(values["output"])) * extents["output"].size
+        return self._schema.most_work(values["output"]) if "output" in values else 0
 
     def check(self, values: dict[str, Any]) -> Finding | None:
         if "output" not in values:
@@ -155,7 +163,8 @@ class _Expression:
         if plain(source) != source:
             raise RuleError(name, "it holds a NUL or half a surrogate pair")
         try:
-            self._program = _environment().compile(source)
+            _environment().compile(source)  # For the place of a fault in what the user wrote.
+            self._program = _environment().compile(with_null_as_absent(source))
         except RuntimeError as error:
             raise _not_compiled(name, source, str(error)) from None
         gives = self._program.return_type().name().lower()
@@ -166,7 +175,7 @@ class _Expression:
             raise RuleError(name, f"loops may be nested at most {MAX_NESTED_LOOPS} deep")
         self.reads = self._tree.reads() & frozenset(VARIABLES)
         self._most_work = functools.lru_cache(256)(self._bound)
-        if self.most_work({}, dict.fromkeys(self.reads, _SMALL)) > BUDGET:
+        if self.most_work({}, dict.fromkeys(self.reads, SMALL)) > BUDGET:
             raise RuleError(name, _ALWAYS_OVER_BUDGET)
 
     def most_work(self, values: dict[str, Any], extents: dict[str, Extent]) -> int:
@@ -180,10 +189,12 @@ class _Expression:
         try:
             result = self._program.eval(data=values)
         except RuntimeError as error:
+            if "Iteration budget" in str(error):
+                return Finding(self._name, "Undecided", _OVER_BUDGET)
             return Finding(self._name, "Broken", _without_status(str(error)))
         gives = result.type().name().lower()
         if gives == "bool":
-            return None if result.value() else Finding(self._name, "Broken", "it is false")
+            return None if result.value() else Finding(self._name, "Broken", _FALSE)
         # Only now: `a || b` is decided by `a`, whatever `b` lacks.
         if lacking := self.reads - values.keys():
             return _undecided(self._name, lacking)
@@ -216,16 +227,18 @@ def _mixed_arithmetic() -> "cel.CelExtension":
     from cel_expr_python import cel
 
     whole, real = cel.Type.INT, cel.Type.DOUBLE
+    either = cel.Type.DYN  # Or the checker would not let it be compared with an integer.
+    mixed = [(whole, real), (real, whole)]
     functions = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
     declarations = [
         cel.FunctionDecl(
             f"_{sign}_",
             [
-                cel.Overload(f"{function.__name__}_mixed_{at}", real, types, impl=function)
-                for at, types in enumerate([(whole, real), (real, whole)])
+                cel.Overload(f"{function.__name__}_mixed_{at}", either, types, impl=function)
+                for at, types in enumerate([*mixed, (real, real)] if sign == "%" else mixed)
             ],
         )
-        for sign, function in functions.items()
+        for sign, function in (functions | {"%": math.fmod}).items()
     ]
     return cel.CelExtension("mixed_arithmetic", declarations)
 

@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from rollout_analyzers.cel.cost import program_size
-from rollout_analyzers.output_schema import RulesError
 
 MAX_SUBSCHEMAS = 2000
 _HUGE = 10**12
@@ -15,8 +14,13 @@ _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _ON_ITEMS = ("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems")
 _ON_VALUES = ("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema")
+_NOT_A_PATH = "in outputSchema, a $ref must be a path from the top, such as #/$defs/a."
 
 _Schema = dict[str, Any]
+
+
+class UnboundedError(Exception):
+    """No bound can be found. The message names the cause."""
 
 
 class _Subschema:
@@ -50,12 +54,14 @@ class SchemaCost:
                 found[id(schema)] = _Subschema(schema, root)
                 waiting += found[id(schema)].parts
         if len(waiting) > MAX_SUBSCHEMAS:
-            raise RulesError(f"outputSchema has more than {MAX_SUBSCHEMAS:,} parts.")
+            raise UnboundedError(f"outputSchema has more than {MAX_SUBSCHEMAS:,} parts.")
+        if any("$ref" in each for each in waiting) and any(_has_own_base(s, root) for s in waiting):
+            raise UnboundedError(_NOT_A_PATH)
         sorter = TopologicalSorter({key: each.in_place for key, each in found.items()})
         try:
             self._subschemas = {key: found[key] for key in sorter.static_order()}
         except CycleError:
-            raise RulesError("outputSchema has a $ref that only leads back to itself.") from None
+            raise UnboundedError("outputSchema has a $ref that leads back to itself.") from None
         self._root, self._by_depth = id(root), [0]
         self._deepest = dict.fromkeys(found, 0)
 
@@ -81,8 +87,15 @@ class SchemaCost:
 
 
 def depth_of(value: Any) -> int:
-    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return max((1 + depth_of(each) for each in inside), default=0)
+    depth, level = 0, [value]
+    while level := [
+        inner
+        for each in level
+        if isinstance(each, dict | list)
+        for inner in (each.values() if isinstance(each, dict) else each)
+    ]:
+        depth += 1
+    return depth
 
 
 def _under(schema: _Schema, keywords: tuple[str, ...]) -> Iterator[_Schema]:
@@ -97,8 +110,8 @@ def _by_name(schema: _Schema, keywords: tuple[str, ...]) -> Iterator[_Schema]:
 
 
 def _referred_to(schema: _Schema, root: _Schema) -> Iterator[_Schema]:
-    refusal = RulesError("in outputSchema, a $ref must be a path from the top, such as #/$defs/a.")
-    if "$dynamicRef" in schema or "$recursiveRef" in schema or _has_own_base(schema, root):
+    refusal = UnboundedError(_NOT_A_PATH)
+    if "$dynamicRef" in schema or "$recursiveRef" in schema:
         raise refusal
     if not isinstance(reference := schema.get("$ref"), str):
         return

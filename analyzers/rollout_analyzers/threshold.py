@@ -40,7 +40,7 @@ def _mostly_errors(comparison: Comparison) -> bool:
 
 def _is_past_tolerance(comparison: Comparison) -> bool:
     breaches = comparison.estimate.breaches
-    is_past = not comparison.is_within_tolerance or bool(breaches and breaches.has_new)
+    is_past = not comparison.is_within_tolerance or bool(breaches and breaches.is_unexcused)
     return _is_measured(comparison) and is_past
 
 

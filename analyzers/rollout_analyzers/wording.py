@@ -25,7 +25,7 @@ def describe_check(finding: Finding) -> str:
     if finding.carried_over:
         ruled_out = f"the shadow ruled out {_limit(comparison, comparison.limits.guard)}"
         return f"{_measurement(comparison) if estimate.has_data else metric}: {ruled_out}"
-    if finding.state == "Open" and estimate.breaches and estimate.breaches.has_new:
+    if finding.state == "Open" and estimate.breaches and breaks_new_rule(finding):
         fields = estimate.breaches.unknown_of_stable
         doubt = f"but stable reports no {fields}" if fields else "which stable never broke"
         return f"{_measurement(comparison)}, {doubt}"

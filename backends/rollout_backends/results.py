@@ -155,10 +155,8 @@ class Results:
                     malformed += is_new
         if with_records:
             self._remembered = (first, max(last, sequence))
-        reported = (only_violations(stage.build()) if is_for_rules else stage.build()) + _keys(
-            tallies
-        )
-        return Reading(sequence, end, reported, _total(tallies), malformed)
+        reported = only_violations(stage.build()) if is_for_rules else stage.build()
+        return Reading(sequence, end, reported + _keys(tallies), _total(tallies), malformed)
 
     def _is_first(self, task_id: str, sequence: int) -> bool:
         # By sequence, so that reading a window again, after a failed status write, counts the same.

@@ -26,6 +26,12 @@ def nested(depth):
         ("output.n == 0", {"output": {"n": 0.0}}),
         ("output.n == 0.0 && output.n in [0.0]", {"output": {"n": 0}}),
         ("output.a * 2 == output.b * 0.5", {"output": {"a": 1.5, "b": 6}}),
+        ("output.n * 0.5 > 1 && 2 <= output.n / 1.5", {"output": {"n": 3}}),
+        ("output.n % 5 == 0 && output.m % 2 == 1", {"output": {"n": 10.0, "m": 3}}),
+        ("!has(output.n) || output.n <= 5", {"output": {"n": None}}),
+        ("has (output['a)'].n) // has(\n&& has(output.m)", {"output": {"a)": {"n": 0}, "m": ""}}),
+        (r"output == r'\d' + '\'has(a.b)'", {"output": r"\d'has(a.b)"}),
+        ({"properties": {"n": {"$id": "https://example.com/n"}}}, {"output": {"n": 1}}),
         ("output.n > 1000", {"output": {"n": 10**400}}),
         ("output.id != 9007199254740992", {"output": {"id": 2**53 + 1}}),
         ("output.n == null && !has(output.m)", {"output": {"n": None}}),
@@ -56,13 +62,8 @@ def test_a_rule_holds(test, fields):
         ("output.n == 1", "```json\n{}\n```", "non-message"),
         ("1.5 / output.n > 1.0", {"n": 0}, "division by zero"),
         ("output == 1", nested(5000), "nested more than 200 deep"),
-        ("output.all(a, output.all(b, true))", [0] * 200, "Iteration budget"),
-        ("output.replace('', output) != ''", "a" * 60_000, OVER_BUDGET),
-        ("output.split('').join(output) != ''", "a" * 60_000, OVER_BUDGET),
-        ("output.matches('([ab].?){900}c')", "a" * 60_000, OVER_BUDGET),
-        ({"pattern": "([ab].?){900}c"}, "a" * 60_000, OVER_BUDGET),
+        ("has(output.id)", {"id": None}, "it is false"),
         ({"properties": {"a": {"items": {"type": "string"}}}}, {"a": ["x", 1]}, "at /a/1: 1 is"),
-        ({"allOf": [{"items": {"$ref": "#"}} for _ in "ab"]}, nested(60), OVER_BUDGET),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -70,6 +71,25 @@ def test_a_rule_is_broken(test, output, detail):
     [finding] = check(test, output=output)
     assert (finding.rule, finding.state) == ("r", "Broken")
     assert detail in finding.detail
+
+
+@pytest.mark.parametrize(
+    ("test", "output"),
+    [
+        ("output.all(a, output.all(b, true))", [0] * 200),
+        ("output.replace('', output) != ''", "a" * 60_000),
+        ("output.split('').join(output) != ''", "a" * 60_000),
+        ("output.matches('([ab].?){900}c')", "a" * 60_000),
+        ("output.matches('(([)b].?){30}){30}c')", "a" * 60_000),
+        ({"pattern": "([ab].?){900}c"}, "a" * 60_000),
+        ({"allOf": [{"items": {"$ref": "#"}} for _ in "ab"]}, nested(60)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_result_that_is_too_large_for_a_rule_does_not_break_it(test, output):
+    [finding] = check(test, output=output)
+    assert finding.state == "Undecided"
+    assert OVER_BUDGET in finding.detail
 
 
 @pytest.mark.parametrize(
@@ -82,6 +102,7 @@ def test_a_rule_is_broken(test, output, detail):
         "output.split(' ').all(w, w.size() < 30 && !w.matches('^https?://[a-z.]+'))",
         "output.split(' ').filter(w, w != '').map(w, w.trim()).join(' ') != ''",
         r"output.matches('^[\\p{L} ]+$')",
+        r"!output.matches(r'\b(\d{1,3}\.){3}\d{1,3}\b|(\d[ -]?){13,19}|([A-Z0-9]{4} ?){3,7}')",
         {"type": "string", "pattern": "^[a-z ]{1,100}"},
     ],
 )
@@ -120,6 +141,7 @@ def doubling_schema(times):
         ("tools.all(a, " * 5 + "true" + ")" * 5, "nested at most 4 deep"),
         ({"type": "text"}, "not a usable JSON Schema"),
         ({"$ref": "#a", "$defs": {"a": {"$anchor": "a"}}}, "must be a path from the top"),
+        ({"items": {"$id": "urn:a", "items": {"$ref": "#"}}}, "must be a path from the top"),
         (doubling_schema(40), OVER_BUDGET),
     ],
     ids=lambda value: type(value).__name__,
@@ -153,3 +175,11 @@ def test_the_fingerprint_follows_the_rules_and_not_their_order():
     first, second = Rule("a", "true"), Rule("b", {"type": "object"})
     assert RuleSet([first, second]).fingerprint == RuleSet([second, first]).fingerprint
     assert RuleSet([first]).fingerprint != RuleSet([Rule("a", "false")]).fingerprint
+
+
+def test_the_fingerprint_ignores_layout_and_comments_but_not_text():
+    plain, spaced, other = (
+        RuleSet([Rule("r", test)]).fingerprint
+        for test in ("output=='a //b'", "output ==\n 'a //b' // why\n", "output=='a //c'")
+    )
+    assert plain == spaced != other

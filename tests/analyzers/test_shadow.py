@@ -304,9 +304,19 @@ def test_a_schema_that_cannot_be_used_is_refused_with_its_cause(tmp_path):
         ({"$ref": other.as_uri()}, "only point inside"),
         ({"pattern": r"(a)\1"}, "no backreference"),
         ({"title": "x" * 300_000}, "larger than 256 KiB"),
+        ({"allOf": [{"items": {"$ref": "#"}} for _ in range(500)]}, "could take too long"),
     ]:
         with pytest.raises(RulesError, match=cause):
             Pairing(ShadowRules(output_schema=schema))
+
+
+def test_an_output_that_could_take_too_long_is_neither_valid_nor_invalid():
+    twice = {"allOf": [{"items": {"$ref": "#"}} for _ in "ab"]}
+    output = []
+    for _ in range(60):
+        output = [output]
+    record = ResultRecord(task_id="t", outcome="completed", output=output)
+    assert Pairing(ShadowRules(output_schema=twice)).answer(record).valid is None
 
 
 def test_a_pattern_cannot_backtrack():

@@ -60,6 +60,10 @@ def test_a_rollback_names_the_rule_with_counts(method):
         ([(KEPT, 2700), (PAID, 300)], [(KEPT, 420)], "Passed"),
         (CLEAN, [(KEPT, 420), (CRASHED, 400)], "Passed"),
         (CLEAN, [(KEPT, 420), (record(outcome="escalated", output=None), 400)], "Passed"),
+        (CLEAN, [(KEPT, 420), (record(outcome="errored", output="Timed out"), 1)], "Passed"),
+        (CLEAN, [(KEPT, 420), (record(outcome="escalated", output={"to": "a"}), 1)], "Passed"),
+        (CLEAN, [(KEPT, 420), (record(outcome="escalated", pays=True), 20)], "Failed"),
+        (CLEAN, [(KEPT, 420), (record(output="Timed out"), 20)], "Failed"),
         ([(CRASHED, 3000)], [(KEPT, 420)], "Passed"),
         ([(NO_CALLS, 3000)], [(KEPT, 420)], "Passed"),
         ([(NO_CALLS, 300), (APPROVED_WITHOUT_CALLS, 2700)], [(KEPT, 400), (PAID, 20)], "Open"),
@@ -82,6 +86,34 @@ def test_what_the_canary_leaves_out_is_named(method):
     verdict = judge(CLEAN, [(NO_CALLS, 500)], method)
     assert verdict.decision == "Open"
     assert "the rules read calls, which the candidate leaves out" in verdict.summary
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stable_that_is_counted_only_when_it_breaks_a_rule_excuses_nothing(method):
+    stable = [(NO_CALLS, 2700), (record(rude=True, calls=None), 300)]
+    verdict = judge(stable, [(KEPT, 700), (RUDE, 300)], method)
+    assert verdict.decision == "Open"
+    assert "stable reports no calls" in verdict.summary
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_few_results_too_large_for_a_rule_pass_and_many_do_not(method):
+    inspector = inspector_of({"r": "output.text.replace('', output.text) != ''"})
+    large = record(output={"text": "a" * 60_000})
+
+    def verdict(stable, canary):
+        return METHODS[method]([stage_of(stable, canary, inspector)], limits_of(inspector))
+
+    assert verdict(CLEAN, [(KEPT, 500), (large, 2)]).decision == "Promote"
+    for held in (verdict(CLEAN, [(KEPT, 500), (large, 50)]), verdict(*[[(large, 500)]] * 2)):
+        assert held.decision == "Open"
+        assert "are too large for the rules" in held.summary
+
+
+def test_a_shadow_does_not_vouch_for_the_tasks_that_its_baseline_left_undecided():
+    approved = (APPROVED_WITHOUT_CALLS, record(decision="approve"), 500)
+    verdict = shadow.judge(tally_of([approved, (NO_CALLS, PAID, 50)]), ShadowRules(), limits_of())
+    assert RULE_VIOLATIONS not in [guard.metric for guard in verdict.cleared]
 
 
 def test_one_breach_of_a_spotless_rule_is_not_promoted_for_lack_of_harm():

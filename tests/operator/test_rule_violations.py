@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -10,7 +11,7 @@ from rollout_analyzers.staging import only_violations
 from rollout_api.metrics import RULE_VIOLATIONS
 from rollout_api.state import Fault
 from rollout_evals.suites.loading import load_suite
-from rollout_operator.planning.rules import inspector_for
+from rollout_operator.planning.rules import CATCHING_UP, inspector_for
 from rollout_operator.planning.world import Look
 from rule_trials import KEPT, PAID, stage_of
 from simulated_checks import CHECKS
@@ -28,6 +29,7 @@ class Checked(Rollout):
     """Each of the canary's tasks has `record` for the rules, or none, as beside Prometheus."""
 
     record = KEPT
+    unread = timedelta(0)
 
     def _look(self, world):
         look = super()._look(world)
@@ -38,7 +40,8 @@ class Checked(Rollout):
         stable, canary = look.reported.stable, look.reported.canary
         records = [(self.record, canary.tasks)] if self.record else []
         found = stage_of([(KEPT, stable.tasks)], records, inspector)
-        return dataclasses.replace(look, reported=look.reported + only_violations(found))
+        reported = look.reported + only_violations(found)
+        return dataclasses.replace(look, reported=reported, end=look.end - self.unread)
 
 
 def canary(record=KEPT, agent=FLAWLESS, **settings):
@@ -58,6 +61,14 @@ def test_a_broken_rule_rolls_back_by_name(method):
     rollout.finish()
     assert rollout.outcomes[-1] == ("v2", "RolledBack", "RuleViolations")
     assert PAYS_NOTHING in rollout.status.history[0].message
+
+
+def test_a_look_that_the_rules_cut_short_is_soon_followed_by_another():
+    rollout = canary()
+    rollout.until(lambda: rollout.evidence.stages)
+    assert rollout.last.targets.look_again_in > CATCHING_UP
+    rollout.unread = timedelta(seconds=5)
+    rollout.until(lambda: rollout.last.targets.look_again_in == CATCHING_UP, within="20s")
 
 
 def test_with_no_records_it_is_held_until_the_metric_is_disabled():

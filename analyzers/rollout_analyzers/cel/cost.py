@@ -4,13 +4,14 @@ The engine counts only iterations, and cannot be interrupted. Yet `a.replace('',
 string in one step, and each `map` of a chain can double it. A unit is about a nanosecond or a byte.
 """
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rollout_analyzers.cel.syntax import Node
 
+BUDGET = 200_000_000
+"""For all the rules on one result."""
 ITERATIONS = 10_000
 """The engine's own limit, over all the loops of one evaluation."""
 MAX_NESTED_LOOPS = 4
@@ -25,6 +26,11 @@ _COMPILING_A_CLASS = 600_000  # such as \pL
 _ARITHMETIC = 500  # On an int and a double, it is a call into Python.
 _WIDEST_NUMBER = 200
 _GATHERED = Node("name", "@result")
+_PATTERN_PART = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\[pPx]\{\^?\w*\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^]\\])*+\]"
+    r"|\{(?:\d*,)?(?P<count>\d{1,9}),?\}|.",
+    re.DOTALL,
+)
 
 
 class Extent(NamedTuple):
@@ -37,6 +43,10 @@ class Extent(NamedTuple):
     def rounded_up(self) -> "Extent":
         """So that few extents differ, and a bound can be remembered."""
         return Extent(*(1 << (n - 1).bit_length() if n else 0 for n in self))
+
+
+SMALL = Extent(size=1000, items=8, text=64)
+"""What exceeds the budget on a result like this is refused."""
 
 
 def extent_of(value: Any) -> Extent:
@@ -109,9 +119,9 @@ def _call(node: Node, values: Sequence[Extent]) -> tuple[Extent, int]:
     reading = sum(each.text for each in values)
     searching = reading + first.text * values[1].text // _COMPARED_AT_ONCE if values[1:] else 0
     match node.text:
-        case "_&&_" | "_||_" | "!_" | "_%_" | "-_":
+        case "_&&_" | "_||_" | "!_" | "-_":
             return Extent(), 0
-        case "_-_" | "_*_" | "_/_":
+        case "_-_" | "_*_" | "_/_" | "_%_":
             return Extent(), _ARITHMETIC
         case "_?_:_" | "dyn":
             return _largest(values), 0
@@ -166,10 +176,20 @@ def _matching(pattern: Node, extent: Extent, length: int) -> int:
 
 def program_size(pattern: str) -> int:
     """About how many instructions a regular expression has, with its counted repeats spelt out."""
-    counts = re.findall(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}", pattern)
-    of_groups = math.prod(max(1, int(count)) for group, count in counts if group)
-    of_characters = sum(int(count) for group, count in counts if not group)
-    return (len(pattern) + of_characters) * min(of_groups, _MOST_REPEATS)
+    groups, last = [0], 0
+    for part in _PATTERN_PART.finditer(pattern):
+        if part["count"]:
+            # A class is long to write, but each repeat of it is one choice.
+            groups[-1] += len(part[0]) + last * min(int(part["count"]), _MOST_REPEATS)
+        elif part[0] == "(":
+            groups.append(1)
+        elif part[0] == ")" and groups[1:]:
+            last = groups.pop() + 1
+            groups[-1] += last
+        else:
+            groups[-1] += len(part[0])
+            last = 1
+    return sum(groups)
 
 
 def _string(length: int) -> Extent:

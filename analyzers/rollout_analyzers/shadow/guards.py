@@ -37,7 +37,8 @@ def _is_ruled_out(tally: PairTally, finding: Finding, calm: list[int]) -> bool:
     if not finding.comparison.estimate.is_rate:
         safety = (finding.log_safety or 0) / design_effect(tally, name)
         return finding.state == "Passed" and safety >= SHOWN
-    if finding.comparison.estimate.breaches and finding.state != "Passed":
+    breaches = finding.comparison.estimate.breaches
+    if breaches and (finding.state != "Passed" or breaches.has_unfair_pairs):
         return False
     if metric == Metric.ERROR_RATE:
         control = table_of(_cells(tally, CONTROL_ERRORS, calm))

@@ -16,6 +16,8 @@ _TELLING = 5
 # Half the rate of violations that a promotion rules out, so that none can hide among these.
 _MOST_UNDECIDED = 0.005
 _DEVIATIONS = 3
+# An undecided task counts only if it breaks another rule, which inflates a rate by about this.
+_MOST_SKEW = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,18 @@ class Breaches:
     def has_new(self) -> bool:
         """The candidate broke a rule that stable never did."""
         return any(rule not in self.stable.broken for rule in self.canary.broken)
+
+    @property
+    def is_unexcused(self) -> bool:
+        """The candidate broke a rule, and stable's results cannot show that it does so too."""
+        is_skewed = self.stable.undecided > _MOST_SKEW * self.stable.completed
+        return self.has_new or bool(self.canary.broken and self.unknown_of_stable and is_skewed)
+
+    @property
+    def has_unfair_pairs(self) -> bool:
+        """Pairs that only the baseline leaves undecided may be just those where a rule matters."""
+        excess = self.stable.undecided - self.canary.undecided
+        return excess > _MOST_UNDECIDED * self.canary.completed
 
     @property
     def has_spotless(self) -> bool:
@@ -63,10 +77,11 @@ class Breaches:
         left_out = [name for name in _never_given(canary) if canary.undecided or self._is_due(name)]
         if left_out:
             return f"the rules read {' and '.join(left_out)}, which the candidate leaves out"
-        if self._is_undecided_more_often():
+        if self._is_undecided_more_often() or 0 < canary.completed == canary.undecided:
+            lack = f"lack {' or '.join(sorted(canary.lacking))}, which the rules read"
             return (
                 f"{canary.undecided:,} of the candidate's {canary.completed:,} completed tasks "
-                f"lack {' or '.join(sorted(canary.lacking))}, which the rules read"
+                f"{lack if canary.lacking else 'are too large for the rules'}"
             )
         return None
 

@@ -41,13 +41,17 @@ class Inspector:
         if not self.rules or (record.outcome == "errored" and record.output is None):
             return UNINSPECTED
         findings = self.rules.check(record)
+        is_completed = record.outcome == "completed"
+        # Any other task's output may be an error's text or a note, and not what rules assume.
         broken = tuple(
-            str(self.rulebook.names.index(f.rule)) for f in findings if f.state == "Broken"
+            str(self.rulebook.names.index(finding.rule))
+            for finding in findings
+            if finding.is_false or (is_completed and finding.state == "Broken")
         )
         return Inspection(
             True if broken else None if findings else False,
             broken,
-            record.outcome == "completed",
+            is_completed,
             tuple(name for name in self.rules.reads if not has_field(record, name)),
         )
 

@@ -32,7 +32,7 @@ def log_harm_of_rule(estimate: Estimate, stages: Sequence[Stage], rule: str) -> 
 
 def log_still_spotless(estimate: Estimate, breaches: Breaches) -> float:
     """The evidence that the rules which stable keeps are kept by the canary too."""
-    if breaches.has_new:
+    if breaches.is_unexcused:
         return -math.inf
     if not breaches.has_spotless:
         return math.inf

@@ -36,7 +36,7 @@ class Ledger:
         self.copies = Copies()
         self.feeds = {feed: FeedReader(feed, cursors) for feed, cursors in checkpoint.feeds.items()}
         self._pairing = Pairing(run.shadow, checkpoint.tally, run.custom, run.inspector)
-        self._has_rules = run.inspector is not None
+        self._has_rules = run.inspector is not None or run.shadow.output_schema is not None
         self._counts: Counter[str] = Counter(dict(checkpoint.irregularities))
         self._tokens = checkpoint.tokens
         self._whole_since = checkpoint.whole_since

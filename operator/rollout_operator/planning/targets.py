@@ -14,6 +14,7 @@ from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.checking import is_check_running
 from rollout_operator.planning.comparing import next_comparison
 from rollout_operator.planning.judging import step_weight
+from rollout_operator.planning.rules import CATCHING_UP, is_behind
 from rollout_operator.planning.spending import is_running
 from rollout_operator.planning.steps import Context, is_checking, is_shadowing
 
@@ -225,7 +226,8 @@ def _may_tear_down(context: Context, status: Status) -> bool:
 def _look_again_in(context: Context, status: Status) -> timedelta:
     world = context.world
     if status.weight:
-        return min(context.spec.canary.analysis.interval, world.lease / 3)
+        wait = min(context.spec.canary.analysis.interval, world.lease / 3)
+        return min(wait, CATCHING_UP) if is_behind(world, context.now) else wait
     run = status.candidate.shadow if status.candidate else None
     if run and run.launched and not run.passed:
         return _look_at_shadow_in(context, status)
