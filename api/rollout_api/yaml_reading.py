@@ -14,6 +14,7 @@ MAX_DEPTH = 100
 _CHARACTERS_PER_VALUE = 64
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _NO_BREAK_IN_SYNTAX = re.compile(rf"{_NO_BREAK}(?:(?<![^-\s:,\[{{\"']{_NO_BREAK})|(?=[\s#]))")
+_TOO_DEEP = "it is nested too deeply"
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89abAB]")
 
 
@@ -27,10 +28,16 @@ class YamlError(Exception):
 
 
 class YamlSyntaxError(YamlError):
-    def __init__(self, error: yaml.MarkedYAMLError) -> None:
+    def __init__(self, error: yaml.MarkedYAMLError, text: str) -> None:
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        super().__init__(f"it is not YAML: {problem}", line_of(error.problem_mark))
-        self.context_line = line_of(error.context_mark)
+        # libyaml puts the end of the text on a line of its own, which the file does not have.
+        last = len(f"{text}.".splitlines())
+        line, context_line = (
+            min(mark.line + 1, last) if mark else None
+            for mark in (error.problem_mark, error.context_mark)
+        )
+        super().__init__(f"it is not YAML: {problem}", line)
+        self.context_line = context_line
         """Where the construct began in which the problem was found."""
 
 
@@ -79,6 +86,7 @@ class YamlReader(Composer, SafeConstructor, Resolver):
         self.check_event = parser.check_event
         self.peek_event = parser.peek_event
         self.get_event = parser.get_event
+        self._text = text
         self._depth = self._values = 0
         self._anchored_values: dict[str, int] = {}
 
@@ -90,7 +98,9 @@ class YamlReader(Composer, SafeConstructor, Resolver):
                 if node := self.get_node():
                     yield node
         except yaml.MarkedYAMLError as error:
-            raise YamlSyntaxError(error) from None
+            if "maximum nesting depth" in (error.problem or ""):  # libyaml scans ahead of us.
+                raise YamlError(_TOO_DEEP, line_of(error.problem_mark)) from None
+            raise YamlSyntaxError(error, self._text) from None
 
     def only_node(self) -> yaml.Node | None:
         filled = [node for node in self.nodes() if node.value != ""]
@@ -102,7 +112,7 @@ class YamlReader(Composer, SafeConstructor, Resolver):
         try:
             return self.construct_document(node)
         except yaml.MarkedYAMLError as error:
-            raise YamlSyntaxError(error) from None
+            raise YamlSyntaxError(error, self._text) from None
 
     def on_repeated_key(self, key: yaml.Node) -> None:
         raise YamlError(f"{key.value} is set twice", line_of(key.start_mark))
@@ -110,7 +120,7 @@ class YamlReader(Composer, SafeConstructor, Resolver):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event, before = self.peek_event(), self._values
         if self._depth > MAX_DEPTH:
-            raise YamlError("it is nested too deeply", line_of(event.start_mark))
+            raise YamlError(_TOO_DEEP, line_of(event.start_mark))
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
