@@ -121,7 +121,7 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: max by (namespace, rollout) (label_replace(agentrollout_progressing{reason!~"Checking|Paused|ScaledToZero|WaitingForSlot"}, "namespace", "$1", "exported_namespace", "(.+)")) * (1 - max by (namespace, rollout) (label_replace(agentrollout_held, "namespace", "$1", "exported_namespace", "(.+)"))) * (max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_seconds[15m]), "namespace", "$1", "exported_namespace", "(.+)")) == bool 0)
+        expr: max by (namespace, rollout) (label_replace(agentrollout_progressing{reason!~"Paused|ScaledToZero|WaitingForSlot"}, "namespace", "$1", "exported_namespace", "(.+)")) * (1 - max by (namespace, rollout) (label_replace(agentrollout_held, "namespace", "$1", "exported_namespace", "(.+)"))) * (max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_seconds[15m]), "namespace", "$1", "exported_namespace", "(.+)")) + max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_trials[15m]), "namespace", "$1", "exported_namespace", "(.+)")) == bool 0)
         instant: true
         range: false
         refId: A

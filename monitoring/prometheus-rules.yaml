@@ -31,7 +31,7 @@ groups:
     annotations:
       runbook_url: docs/runbook.md#agentrolloutstuck
       summary: '{{ .Labels.namespace }}/{{ .Labels.rollout }} has made no progress for an hour.'
-    expr: max by (namespace, rollout) (label_replace(agentrollout_progressing{reason!~"Checking|Paused|ScaledToZero|WaitingForSlot"}, "namespace", "$1", "exported_namespace", "(.+)")) * (1 - max by (namespace, rollout) (label_replace(agentrollout_held, "namespace", "$1", "exported_namespace", "(.+)"))) * (max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_seconds[15m]), "namespace", "$1", "exported_namespace", "(.+)")) == bool 0) > 0
+    expr: max by (namespace, rollout) (label_replace(agentrollout_progressing{reason!~"Paused|ScaledToZero|WaitingForSlot"}, "namespace", "$1", "exported_namespace", "(.+)")) * (1 - max by (namespace, rollout) (label_replace(agentrollout_held, "namespace", "$1", "exported_namespace", "(.+)"))) * (max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_seconds[15m]), "namespace", "$1", "exported_namespace", "(.+)")) + max by (namespace, rollout) (label_replace(changes(agentrollout_attempt_trials[15m]), "namespace", "$1", "exported_namespace", "(.+)")) == bool 0) > 0
     for: 45m
     labels:
       severity: warning

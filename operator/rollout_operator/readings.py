@@ -27,6 +27,7 @@ MEANINGS = {
     "weight_ratio": "The share of tasks that the canary should get",
     "measured_share_ratio": "The share that it got in this attempt",
     "attempt_seconds": "How long this attempt's shadow has worked and its canary been served",
+    "attempt_trials": "How many trials of this attempt's check have been run",
     "evidence_gap": "1 while an attempt's results cannot be read or are missing, with the `reason`",
     "evidence_tasks": "Tasks that were judged, by `track`",
     "evidence_tasks_to_go": "About how many more canary tasks a verdict needs",
@@ -110,6 +111,7 @@ def _settings(sighting: Sighting) -> Iterator[Reading]:
 def _attempt(status: Status, candidate: Candidate) -> Iterator[Reading]:
     evidence, shadowed = candidate.evidence, candidate.shadow.ran_seconds if candidate.shadow else 0
     yield Reading("attempt_seconds", shadowed + evidence.served_seconds)
+    yield Reading("attempt_trials", status.check.finished if status.check else 0)
     missing = "LowCoverage" if evidence.short_since_seconds is not None else None
     gap = evidence.gap.reason if evidence.gap else missing
     yield _flag("evidence_gap", None if status.promotion else gap)

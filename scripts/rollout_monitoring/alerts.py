@@ -49,10 +49,12 @@ def _since_last_pass() -> str:
 
 
 def _stuck() -> str:
-    """1 for an attempt that waits for no person or slot, and whose clock stands still."""
-    # A running check has no clock, and each of its tasks has a timeout.
-    waits_by_choice = 'reason!~"Checking|Paused|ScaledToZero|WaitingForSlot"'
-    ticks = FLEET.over("max", FLEET.window("changes", "attempt_seconds", "15m"))
+    """1 for an attempt that waits for no person or slot, and whose clock and check stand still."""
+    waits_by_choice = 'reason!~"Paused|ScaledToZero|WaitingForSlot"'
+    ticks = " + ".join(
+        FLEET.over("max", FLEET.window("changes", name, "15m"))
+        for name in ("attempt_seconds", "attempt_trials")
+    )
     return (
         f"{FLEET.gauge('progressing', waits_by_choice)} * (1 - {FLEET.gauge('held')}) "
         f"* ({ticks} == bool 0)"

@@ -41,11 +41,12 @@ def changing(before, after, at):
     return f"{before}+0x{at - 1} {after}+0x{MINUTES - at}"
 
 
-def attempt(reason="Draining", held=0, seconds=0):
+def attempt(reason="Draining", held=0, seconds=0, trials=0):
     return {
         f'progressing{{reason="{reason}"}}': level(1),
         "held": level(held),
         "attempt_seconds": rising(seconds),
+        "attempt_trials": rising(trials),
     }
 
 
@@ -144,6 +145,8 @@ CASES = {
     "Stuck": {
         "standing still": Case(attempt(), WHO),
         "served": Case(attempt("Analyzing", seconds=60)),
+        "checking": Case(attempt("Checking", trials=1)),
+        "check hangs": Case(attempt("Checking"), WHO),
         "held": Case(attempt(held=1)),
         "paused": Case(attempt("Paused")),
         "no slot": Case(attempt("WaitingForSlot")),

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rollout_operator.metrics import RolloutMetrics
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
+from simulated_checks import CHECKS
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, OWNER
 
@@ -77,6 +78,14 @@ def test_a_shadow_shows_its_alignment_and_its_clock_runs():
     scraper, verdict = Scraper().see(rollout), rollout.status.comparison.verdict
     assert scraper.value("shadow_alignment_ratio", track="shadow") == verdict.alignment > 0
     assert scraper.value("attempt_seconds") > 0
+
+
+def test_a_check_shows_how_far_it_has_come():
+    rollout = in_phase("Healthy")
+    rollout.edit(**CHECKS)
+    rollout.start_check()
+    rollout.until(lambda: rollout.status.check.finished)
+    assert Scraper().see(rollout).value("attempt_trials") == rollout.status.check.finished
 
 
 def test_the_backlog_is_all_unfinished_work_and_is_never_guessed():
