@@ -17,7 +17,7 @@ class CheckReport(State):
     attempt: int
     """The attempt that was checked."""
     verdict: Literal["Open", "Passed", "Failed", "Inconclusive", "Skipped"] = "Open"
-    """`Skipped`: a request sent the attempt on before it had passed."""
+    """`Skipped`: a request, or the removal of the checks, sent the attempt on unchecked."""
     trials: int = 0
     """The suite's scenarios, times its repeats."""
     finished: int = 0

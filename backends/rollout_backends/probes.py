@@ -124,6 +124,9 @@ class Probes:
             while True:
                 is_late = time.monotonic() > sum(self._deadlines[task_id])
                 await self.read()
+                # nats-py can swallow a cancellation, and a TaskGroup sends only one.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError
                 if len(found := self.records.get(task_id, ())) > position:
                     return found[position]
                 if is_late:

@@ -246,6 +246,44 @@ async def test_a_scenario_that_errors_twice_while_another_works_has_failed(bench
     assert "b: its outcome is errored" in progress.failures
 
 
+async def test_an_error_that_used_up_a_retry_is_sent_again(bench):
+    first_answers = [Result(outcome="errored"), Result(output="")]
+
+    async def answer(task):
+        return first_answers.pop(0) if first_answers else await echo(task)
+
+    await bench.start_agent(answer)
+    assert (await decided(bench.run(gate(concurrency=1, retries=1)))).has_passed
+
+
+async def test_an_agent_that_sends_no_records_is_held_before_the_round_is_over(bench):
+    await bench.start_agent(lambda _: asyncio.Event().wait())
+    runner = bench.run(gate(timeout="1s", repeats=50))
+    fault = await until(lambda: runner.progress.fault)
+    assert (fault.reason, runner.progress.has_passed) == ("AgentErrors", None)
+    assert "in a row had no result record" in fault.message
+
+
+async def test_a_run_stops_though_the_client_swallows_a_cancellation(bench, monkeypatch):
+    await bench.start_agent(lambda _: asyncio.Event().wait())
+    runner = bench.run(gate(concurrency=1, timeout="10m"))
+    await until(lambda: bench.tasks)
+    request, is_caught = bench.jetstream.client.request, asyncio.Event()
+
+    async def swallow_once(*arguments, **options):
+        if not is_caught.is_set():
+            is_caught.set()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return await request(*arguments, **options)
+
+    monkeypatch.setattr(bench.jetstream.client, "request", swallow_once)
+    async with asyncio.timeout(60):
+        await is_caught.wait()
+        await runner.close()
+    assert bench.asked == ["a"]
+
+
 async def test_a_broken_rule_fails_it_whatever_else_errored(bench):
     async def answer(task):
         return await echo(task) if task.json()["ask"] == "a" else Result(outcome="errored")

@@ -132,6 +132,25 @@ def test_a_suite_without_scenarios_and_a_hotfix_skip_the_phase():
     assert (rollout.status.phase, rollout.status.check) == ("Canary", None)
 
 
+def test_scenarios_that_are_added_before_the_canary_are_run():
+    rollout = checked(shadowed)
+    rollout.checks.suite = suite(0)
+    rollout.start_shadow(INVENTING)
+    rollout.checks.suite = suite(2)
+    rollout.finish()
+    assert rollout.outcomes == [("v2", "RolledBack", "ScenariosFailed")]
+
+
+def test_a_check_that_is_removed_leaves_its_report_and_runs_if_it_is_put_back():
+    rollout = checked(shadowed).start_check(INVENTING)
+    rollout.edit(checks=None)
+    rollout.reach("Shadow")
+    assert (rollout.status.check.verdict, rollout.last.targets.keeps_probes) == ("Skipped", False)
+    rollout.edit(**CHECKS)
+    rollout.finish()
+    assert rollout.outcomes == [("v2", "RolledBack", "ScenariosFailed")]
+
+
 def test_an_approval_skips_the_check_and_nothing_else():
     rollout = checked(shadowed).start_check(INVENTING)
     assert not rollout.ask("promote/v2/1/shadow")

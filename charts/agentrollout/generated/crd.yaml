@@ -9011,7 +9011,7 @@ spec:
                     description: The suite's scenarios, times its repeats.
                     type: integer
                   verdict:
-                    description: '`Skipped`: a request sent the attempt on before it had passed.'
+                    description: '`Skipped`: a request, or the removal of the checks, sent the attempt on unchecked.'
                     type: string
                 type: object
               comparison:

@@ -24,6 +24,8 @@ class ProbedAgent:
         self._headers = {HEADER_SUBJECT: subject} if subject else {}
         self._round = 0
         self.outage: BackendError | None = None
+        self.unanswered = 0
+        """How many tasks in a row have had no record in time."""
 
     async def resume(self) -> None:
         """Go to the first round that is not over."""
@@ -56,7 +58,9 @@ class ProbedAgent:
         task_id = self._task_id(self._round, run_id)
         payload = payload_of(scenario, task_id)
         await self._probes.send(self._tasks, task_id, payload.data, payload.headers | self._headers)
-        return await self._probes.record_of(task_id, timeout) or await self._probes.give_up(task_id)
+        record = await self._probes.record_of(task_id, timeout)
+        self.unanswered = 0 if record else self.unanswered + 1
+        return record or await self._probes.give_up(task_id)
 
     def _stored(self, number: int, run_id: str) -> ResultRecord | None:
         return next(iter(self._probes.records.get(self._task_id(number, run_id), ())), None)

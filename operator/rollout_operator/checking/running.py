@@ -5,7 +5,9 @@ import dataclasses
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from agentrollout.stopping import run_until
 from rollout_api.connections import JudgeConnection
 from rollout_api.spec import Tasks
 from rollout_api.state import Fault
@@ -19,12 +21,14 @@ from rollout_evals.suites.model import Scenario
 from rollout_operator.checking import wording
 from rollout_operator.checking.judges import open_judge
 from rollout_operator.checking.probed_agent import ProbedAgent
+from rollout_operator.edge.passes import fault_of
 from rollout_operator.planning.world import CheckProgress
 from rollout_operator.revisions import digest
 from rollout_operator.suites import Gate
 
 FIRST_PAUSE_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 600.0
+_UNANSWERED_BEFORE_HOLD = 3
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +53,11 @@ class Runner:
         self.progress = CheckProgress(job.attempt)
         self._probes, self._verdicts = probes, verdicts
         self._finished = 0
-        self._task = asyncio.create_task(self._run())
+        self._stop = asyncio.Event()
+        self._task = asyncio.create_task(run_until(self._stop, self._run()))
 
     async def close(self) -> None:
-        self._task.cancel()
+        self._stop.set()
         await asyncio.wait([self._task])
 
     async def _run(self) -> None:
@@ -61,7 +66,7 @@ class Runner:
             try:
                 await self._try()
             except BackendError as error:
-                self._note(fault=Fault(reason=error.reason, message=str(error)))
+                self._note(fault=fault_of(error))
             except Exception as error:
                 cause = type(error).__name__  # Its text may quote an agent's output.
                 logger.error("Running suite %s raised %s", self.job.gate.suite.name, cause)
@@ -94,30 +99,42 @@ class Runner:
             await agent.resume()
             self._finished = 0
             evaluation = await run_suite(
-                suite, agent, judge, advisory=advisory, on_trial=self._count
+                suite, agent, judge, advisory=advisory, on_trial=partial(self._count, agent)
             )
             heading = f"Attempt {self.job.attempt}: {evaluation.verdict}"
             await self._verdicts.keep_reasons(wording.reasons(evaluation, heading))
             if not _rests_on_errors(evaluation):
                 return evaluation
+            if agent.outage:  # The round is not over: some tasks have not had their turn.
+                raise agent.outage
             scenario = _best_witness(evaluation, suite.file.scenarios)
             if not await agent.witness(scenario, suite.file.timeout.total_seconds()):
-                raise _agent_down(evaluation, self._probes.malformed)
+                cause = (
+                    f"{_errors(evaluation):,} of {evaluation.after_retries.trials:,} trials "
+                    "errored or had no result record in time, and nothing shows that the agent's "
+                    "model works."
+                )
+                raise _agent_errors(cause, self._probes.malformed)
             if agent.are_errors_its_own:
                 return evaluation
 
-    def _count(self, _: Trial) -> None:
+    def _count(self, agent: ProbedAgent, _: Trial) -> None:
         self._finished += 1
         self._note(finished=max(self._finished, self.progress.finished))
+        # Each task waits out a timeout of its own, so a silent agent's round may take hours.
+        if agent.unanswered >= _UNANSWERED_BEFORE_HOLD:
+            cause = f"{agent.unanswered:,} tasks in a row had no result record in time."
+            self._note(fault=fault_of(_agent_errors(cause, self._probes.malformed)))
 
     def _note(self, **changes: object) -> None:
         self.progress = dataclasses.replace(self.progress, **changes)  # type: ignore[arg-type]
 
 
 def _errors(evaluation: Evaluation) -> int:
+    """Failed trials with a run that errored. An earlier run counts, for it used up a retry."""
     return sum(
         trial.state == "Failed"
-        and bool(trial.last.record and trial.last.record.outcome == "errored")
+        and any(run.record and run.record.outcome == "errored" for run in trial.runs)
         for scenario in evaluation.scenarios
         for trial in scenario.trials
     )
@@ -141,13 +158,12 @@ def _best_witness(evaluation: Evaluation, scenarios: tuple[Scenario, ...]) -> Sc
     return max(scenarios, key=lambda scenario: tokens.get(scenario.name, -1))
 
 
-def _agent_down(evaluation: Evaluation, malformed: int) -> UnavailableError:
+def _agent_errors(cause: str, malformed: int) -> UnavailableError:
     unread = f" {malformed:,} of its records are malformed." if malformed else ""
     return UnavailableError(
         "AgentErrors",
-        f"{_errors(evaluation):,} of {evaluation.after_retries.trials:,} trials errored or had no "
-        f"result record in time, and nothing shows that the agent's model works.{unread} Read the "
-        "check pod's log, and see that spec.isolation gives it what it needs.",
+        f"{cause}{unread} Read the check pod's log, and see that spec.isolation gives it what it "
+        "needs.",
     )
 
 

@@ -38,12 +38,15 @@ def follow_checks(context: Context, status: Status) -> Status:
     if not candidate or status.promotion or candidate.launched or candidate.skips_analysis:
         return status
     if not checks and is_checking(candidate):
-        return status.but(candidate=forget_pods(candidate).but(check=None), check=None)
-    if not checks or candidate.check:
+        # The report stays: it tells a restarted operator that NATS may hold something to delete.
+        skipped = skip_check(status, "spec.checks was removed.")
+        return skipped.but(candidate=forget_pods(candidate).but(check=None))
+    # With no report, it went on because the suite had no scenarios. The suite may have some now.
+    if not checks or (candidate.check and (status.check or not context.world.suite)):
         return status
     if _has_nothing_to_run(context):
-        return status.but(candidate=candidate.but(check=CheckRun(passed=True)))
-    if is_shadowing(candidate):  # Checks were added. It begins again once they have passed.
+        return status.but(candidate=candidate.but(check=CheckRun(passed=True)), check=None)
+    if is_shadowing(candidate):  # Scenarios were added. It begins again once they have passed.
         candidate, status = candidate.but(shadow=None), status.but(path=None, comparison=None)
     report = CheckReport(revision=candidate.revision, attempt=candidate.attempt)
     return status.but(candidate=forget_pods(candidate).but(check=CheckRun()), check=report)
