@@ -32,8 +32,8 @@ def reserving_stdout() -> Iterator[TextIO]:
     with contextlib.ExitStack() as stack:
         stdout = sys.stdout
         if stdout is sys.__stdout__:
-            stdout.flush()
-            stdout = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=stdout.encoding))
+            sys.stdout.flush()
+            stdout = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding))
             os.dup2(2, 1)
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         yield stdout
