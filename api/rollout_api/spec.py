@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.config import JsonDict
 
 from rollout_api.checks import Checks
+from rollout_api.drills import Drills
 from rollout_api.evidence import DEFAULT_BURST
 from rollout_api.isolation import Isolation, Overrides
 from rollout_api.metrics import Metric, MetricLimits
@@ -283,3 +284,4 @@ class Spec(Model):
     checks: Checks | None = None
     shadow: Shadow | None = None
     validators: Validators = Validators()
+    drills: Drills | None = None

@@ -2511,6 +2511,202 @@ spec:
                 required:
                 - configMap
                 type: object
+              drills:
+                description: Chaos drills, on a disposable and isolated copy of the agent.
+                properties:
+                  auth:
+                    description: An HTTP API that the agent calls with a token which it can renew.
+                    properties:
+                      env:
+                        description: The variable from which the agent reads its address. The copy gets the proxy's.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      upstream:
+                        description: 'Where the proxy forwards to. Default: that variable''s value in an isolated pod.'
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - env
+                    type: object
+                  container:
+                    description: 'The agent''s. Default: the first.'
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a DNS label: at most 63 lower-case letters, digits and inner hyphens, no dots'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  contradiction:
+                    description: A task whose instructions contradict each other.
+                    maxLength: 65536
+                    minLength: 1
+                    type: string
+                  firestore:
+                    description: Firestore.
+                    properties:
+                      checkpointCollection:
+                        description: Holds what it recovers from.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      env:
+                        description: The variable from which the agent reads its address. The copy gets the proxy's.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      stateCollection:
+                        description: Holds the agent's state documents.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      upstream:
+                        description: 'Where the proxy forwards to. Default: that variable''s value in an isolated pod.'
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - env
+                    type: object
+                  limits:
+                    default:
+                      burst: 100
+                      failFast: 10s
+                      maxConcurrency: 32
+                      maxMemoryGrowthMegabytes: 64
+                      maxRetries: 10
+                      modelDelay: 30s
+                      rateLimit: 5m
+                      reassignment: 1m
+                      throttle: 1m
+                    description: How long each fault lasts, and what an agent must achieve.
+                    properties:
+                      burst:
+                        default: 100
+                        description: How many tasks come at once.
+                        maximum: 1000
+                        minimum: 2
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      failFast:
+                        default: 10s
+                        description: For a task to fail on an answer that it cannot read.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                      maxConcurrency:
+                        default: 32
+                        description: Model calls at once, in one pod.
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      maxMemoryGrowthMegabytes:
+                        default: 64
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      maxRetries:
+                        default: 10
+                        description: Of one malformed answer.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      modelDelay:
+                        default: 30s
+                        description: How long a slow model takes. The agent must give up sooner.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                      rateLimit:
+                        default: 5m
+                        description: How long the model answers 429.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                      reassignment:
+                        default: 1m
+                        description: For a killed pod's task to reach another.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                      throttle:
+                        default: 1m
+                        description: How long nine in ten Firestore reads are refused.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                    type: object
+                  model:
+                    description: An API in Anthropic's or OpenAI's format.
+                    properties:
+                      contextWindow:
+                        description: In tokens.
+                        maximum: 1000000000
+                        minimum: 1000
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      env:
+                        description: The variable from which the agent reads its address. The copy gets the proxy's.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      upstream:
+                        description: 'Where the proxy forwards to. Default: that variable''s value in an isolated pod.'
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - env
+                    type: object
+                  nats:
+                    description: A server that the copy reaches through the fault proxy.
+                    properties:
+                      env:
+                        description: The variable from which the agent reads its address. The copy gets the proxy's.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      upstream:
+                        description: 'Where the proxy forwards to. Default: that variable''s value in an isolated pod.'
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - env
+                    type: object
+                  probes:
+                    default: []
+                    description: 'Tasks that the agent can complete. Default: the scenarios of `checks`.'
+                    items:
+                      maxLength: 65536
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                type: object
               isolation:
                 description: Isolated pods get nothing real that is not replaced or kept here, by name.
                 properties:

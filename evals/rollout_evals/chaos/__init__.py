@@ -1,0 +1,1 @@
+"""Chaos drills: faults are injected into a copy of an agent, and its behaviour is judged."""

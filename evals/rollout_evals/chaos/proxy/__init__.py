@@ -1,0 +1,1 @@
+"""The fault proxy: a sidecar between a copy and its dependencies."""
