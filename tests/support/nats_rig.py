@@ -227,7 +227,21 @@ class Rig:
         await eventually(do_wait, 60, f"{count} routers to wait for tasks")
 
     async def routed(self):
-        await self.origin_shows(num_pending=0, num_ack_pending=0)
+        """A consumer hears of a task a moment after its stream stored it, and until then shows
+        nothing pending. So the stream is asked too."""
+
+        async def is_routed():
+            info = await self.origin_info()
+            if info["num_pending"] or info["num_ack_pending"]:
+                return False
+            config, following = info["config"], info["delivered"]["stream_seq"] + 1
+            for subject in config.get("filter_subjects") or [config.get("filter_subject", ">")]:
+                wanted = {"seq": following, "next_by_subj": subject}
+                if await self.jetstream.find("STREAM.MSG.GET.TASKS", wanted):
+                    return False
+            return True
+
+        await eventually(is_routed, 60, "the origin's tasks to be routed")
 
     async def drained(self):
         async def is_empty():
