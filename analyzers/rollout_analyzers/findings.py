@@ -32,6 +32,12 @@ def any_failed(findings: Sequence[Finding]) -> bool:
     return any(finding.state == "Failed" for finding in enforced(findings))
 
 
+def breaks_new_rule(finding: Finding) -> bool:
+    """One that stable is not known to. However few the tasks, that is not promoted."""
+    breaches = finding.comparison.estimate.breaches
+    return bool(breaches and breaches.is_unexcused)
+
+
 def task_counts(findings: Sequence[Finding]) -> tuple[int, int]:
     """The canary's tasks and stable's."""
     estimate = findings[0].comparison.estimate

@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     AnyUrl,
@@ -25,6 +24,7 @@ from pydantic.alias_generators import to_camel
 from rollout_api.model import DnsLabel, Duration, LabelName, Model
 from rollout_api.notification_targets import NotificationTarget
 from rollout_api.subjects import covers
+from rollout_api.yaml_reading import YamlError, YamlReader, decode
 
 NAMESPACE_PLACEHOLDER = "{namespace}"
 MAX_FILE_BYTES = 1024 * 1024
@@ -200,6 +200,23 @@ class FirestoreConnection(Connection):
         )
 
 
+class JudgeConnection(Connection):
+    url: HttpUrl
+    """An OpenAI-compatible endpoint, such as `https://api.openai.com/v1`."""
+    api_key_file: Path | None = None
+    tls: Tls | None = None
+    models: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
+    """The models that a suite may name."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.tls and self.url.scheme != "https":
+            raise ValueError("tls needs a url that starts with https://")
+        if self.url.username or self.url.password:
+            raise ValueError("give apiKeyFile, not credentials in url")
+        return self
+
+
 _C = TypeVar("_C", bound=Connection)
 
 
@@ -207,6 +224,7 @@ class Connections(Model):
     nats: Annotated[dict[DnsLabel, NatsConnection], Field(min_length=1)]
     prometheus: dict[DnsLabel, PrometheusConnection] = {}
     firestore: dict[DnsLabel, FirestoreConnection] = {}
+    judges: dict[DnsLabel, JudgeConnection] = {}
     notifications: dict[DnsLabel, NotificationTarget] = {}
 
     def nats_for(self, name: str, namespace: str) -> NatsConnection:
@@ -221,9 +239,20 @@ class Connections(Model):
     def firestore_for(self, name: str, namespace: str) -> FirestoreConnection:
         return _choose("Firestore", self.firestore, name, namespace)
 
+    def judge_for(self, name: str, namespace: str, model: str) -> JudgeConnection:
+        connection = _choose("judge", self.judges, name, namespace)
+        if model not in connection.models:
+            raise ConfigurationError(
+                f"Judge connection {name} does not list the model {model} (it has: "
+                f"{', '.join(connection.models)}). Name one of those in the suite, or add it to "
+                "the operator's configuration."
+            )
+        return connection
+
     def describe(self) -> Iterator[str]:
         """For the log, so with no credentials."""
-        for kind, connections in (("NATS", self.nats), ("Prometheus", self.prometheus)):
+        servers = (("NATS", self.nats), ("Prometheus", self.prometheus), ("Judge", self.judges))
+        for kind, connections in servers:
             for name, connection in connections.items():
                 settings = connection.to_wire() | {
                     "url": f"{connection.url.host}:{connection.url.port}"
@@ -247,34 +276,17 @@ def _choose(kind: str, connections: dict[str, _C], name: str, namespace: str) ->
     return usable[name]
 
 
-class _Loader(yaml.SafeLoader):
-    def peek(self, index: int = 0) -> str:
-        # Text that was copied from a web page has no-break spaces, which look like any other.
-        return str(super().peek(index)).replace("\N{NO-BREAK SPACE}", " ")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # PyYAML keeps the last of two equal keys, which would silently change who may do what.
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def load_connections(path: Path) -> Connections:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigurationError(f"{path} is larger than the limit of 1 MiB.")
-        # From a stream, so that an error quotes no line: a URL may hold a password.
-        with path.open("rb") as file:
-            document = yaml.load(file, _Loader)
+        reader = YamlReader(decode(path.read_bytes()))
+        node = reader.only_node()
+        document = node and reader.value_of(node)
     except OSError as error:
         raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise ConfigurationError(f"{path} is not valid YAML: {error}") from None
+    except YamlError as error:
+        raise ConfigurationError(f"{path}: {error}.") from None
     return _parse(document or {}, str(path))
 
 

@@ -113,6 +113,8 @@ class Lanes:
     async def delete_if_empty(self, *, keep_results: bool = False) -> bool:
         """Delete the streams, unless the lanes hold a task. Dead letters are kept too."""
         lanes, dead = self._names.lanes_stream, self._names.dead_stream
+        # Even if the lanes are kept: a later rollout would rescue all that was done in between.
+        await self._jetstream.delete_own(self._names.bookmark_stream)
         if await self.stored():
             return False
         if info := await self._jetstream.find_own(lanes):
@@ -158,7 +160,9 @@ def results_stream(names: Names, origin: Origin, shadow: Shadow | None) -> Docum
 
 def _streams(names: Names, origin: Origin, shadow: Shadow | None) -> list[Document]:
     shared = {"storage": "file", "num_replicas": origin.replicas}
+    bookmark = {"name": names.bookmark_stream, "subjects": [names.bookmark_subject], "max_msgs": 1}
     return [
+        *([shared | bookmark] if origin.delivery == "Push" else []),
         shared | {"name": names.dead_stream, "subjects": [names.dead_subject()], "discard": "new"},
         results_stream(names, origin, shadow),
         # One stream for both lanes, so that a task routed twice is stored once, whichever lane

@@ -6,10 +6,13 @@ from typing import Annotated
 import typer
 
 from rollout_cli import (
+    calibrate_command,
+    eval_command,
     plan_command,
     report_commands,
     serving,
     setup_commands,
+    smoke_command,
     steering_commands,
     viewing_commands,
 )
@@ -58,6 +61,7 @@ _setters.command()(steering_commands.image)
 app.add_typer(_setters, name="set")
 
 app.command("list")(viewing_commands.list_)
+app.command("eval")(eval_command.evaluate)
 for _command in (
     viewing_commands.get,
     viewing_commands.status,
@@ -77,6 +81,8 @@ for _command in (
     plan_command.plan,
     setup_commands.doctor,
     report_commands.compare,
+    smoke_command.smoke,
+    calibrate_command.calibrate,
     demo,
     sandbox,
     serving.operator,

@@ -67,6 +67,7 @@ def operator(
 ) -> None:
     """Run the operator, which judges canaries and sets their share."""
     from rollout_api.connections import ConfigurationError
+    from rollout_backends.credentials import read_judge_login
     from rollout_backends.nats_login import read_login
     from rollout_backends.prometheus.session import open_session
 
@@ -74,9 +75,10 @@ def operator(
     namespaces = tuple(_namespace(name, "--namespace") for name in dict.fromkeys(namespace or ()))
     own = _namespace(os.getenv("POD_NAMESPACE", ""), "$POD_NAMESPACE") if leader_elect else None
     with fail_on(ConfigurationError, 2):
-        connections = _connections(config, nats_url, prometheus_url)
+        connections = read_connections(config, nats_url, prometheus_url)
         _check_files("NATS", connections.nats, read_login)
         _check_files("Prometheus", connections.prometheus, partial(open_session, namespace="any"))
+        _check_files("Judge", connections.judges, read_judge_login)
         from rollout_operator import service
 
         _start_logging(connections, log_format)
@@ -97,7 +99,7 @@ def router(
 
     address = _address(listen)
     with fail_on(ConfigurationError, 2):
-        connections = _connections(config, nats_url, None)
+        connections = read_connections(config, nats_url, None)
         _check_files("NATS", connections.nats, read_login)
         _start_logging(connections, log_format)
         service.run(connections, address)
@@ -134,7 +136,7 @@ def _address(text: str | None) -> "Address | None":
     return Address(found[1].strip("[]"), int(found[2]))
 
 
-def _connections(
+def read_connections(
     config: Path | None, nats_url: str | None, prometheus_url: str | None
 ) -> "Connections":
     from rollout_api.connections import ConfigurationError, load_connections, open_connections

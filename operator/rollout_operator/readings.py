@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, get_args
 
-from rollout_api.status import Candidate, Phase, Result, Status
+from rollout_api.candidate import Candidate
+from rollout_api.metrics import Rulebook
+from rollout_api.status import Phase, Result, Status
 from rollout_api.verdict import Check
 from rollout_operator.planning.steps import rejection
 from rollout_operator.planning.validating import past_guard
@@ -25,6 +27,7 @@ MEANINGS = {
     "weight_ratio": "The share of tasks that the canary should get",
     "measured_share_ratio": "The share that it got in this attempt",
     "attempt_seconds": "How long this attempt's shadow has worked and its canary been served",
+    "attempt_trials": "How many trials of this attempt's check have been run",
     "evidence_gap": "1 while an attempt's results cannot be read or are missing, with the `reason`",
     "evidence_tasks": "Tasks that were judged, by `track`",
     "evidence_tasks_to_go": "About how many more canary tasks a verdict needs",
@@ -97,7 +100,8 @@ def _standing(status: Status, wanted: str | None) -> Iterator[Reading]:
 
 def _settings(sighting: Sighting) -> Iterator[Reading]:
     yield Reading("sticky", sighting.spec.tasks.sticky_header is not None)
-    for metric in sighting.spec.canary.analysis.metrics.definitions():
+    rules = Rulebook() if sighting.spec.checks else None
+    for metric in sighting.spec.canary.analysis.metrics.with_rules(rules).definitions():
         limits, name = metric.limits, {"metric": str(metric.name)}
         yield Reading("check_advisory", limits.advisory, name)
         for limit, value in (("tolerance", limits.tolerance), ("guard", limits.guard)):
@@ -107,6 +111,7 @@ def _settings(sighting: Sighting) -> Iterator[Reading]:
 def _attempt(status: Status, candidate: Candidate) -> Iterator[Reading]:
     evidence, shadowed = candidate.evidence, candidate.shadow.ran_seconds if candidate.shadow else 0
     yield Reading("attempt_seconds", shadowed + evidence.served_seconds)
+    yield Reading("attempt_trials", status.check.finished if status.check else 0)
     missing = "LowCoverage" if evidence.short_since_seconds is not None else None
     gap = evidence.gap.reason if evidence.gap else missing
     yield _flag("evidence_gap", None if status.promotion else gap)

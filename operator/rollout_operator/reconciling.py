@@ -28,7 +28,7 @@ from rollout_operator.edge.passes import Memory, Pass
 from rollout_operator.edge.resting import Rest, mark_lanes
 from rollout_operator.metrics import PASS_DURATION, PASSES
 from rollout_operator.planning.lifecycle import plan
-from rollout_operator.revisions import Document, config_maps_used
+from rollout_operator.revisions import Document, config_maps_watched
 from rollout_operator.slots import Slots
 from rollout_operator.witnessing import Sighting, Witness
 
@@ -68,9 +68,13 @@ class Reconciler:
                 if status.weight:
                     self._with_share.add(names)
                 # An edit to a ConfigMap must not wait for its rollout's first pass.
-                spec = rollout["spec"]
-                used = config_maps_used(spec["template"], spec.get("liveConfigMaps", ()))
-                self._memory(names, rollout).config_maps = frozenset(used)
+                self._memory(names, rollout).config_maps = config_maps_watched(rollout["spec"])
+
+    async def close(self) -> None:
+        """Stop what runs between passes."""
+        for memories in self._memories.values():
+            for memory in memories.values():
+                await memory.stop_check()
 
     @property
     def with_share(self) -> Collection[Names]:
@@ -128,6 +132,9 @@ class Reconciler:
             await self._forget(names)
             return None
 
+        former = self._memories.get(names.namespace, {}).get(names)
+        if former and former.uid != rollout["metadata"]["uid"]:
+            await former.stop_check()
         this = self._begin(kube, names, rollout, wake)
         now = to_milliseconds(datetime.now(UTC))
         mark = await mark_lanes(this)
@@ -170,6 +177,8 @@ class Reconciler:
         for witness in self._witnesses:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
+        if memory:
+            await memory.stop_check()
         if memory and memory.alarm:
             await memory.alarm[1].close()
         if memory and (broker := self._brokers.get(memory.connection)):

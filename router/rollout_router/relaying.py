@@ -13,7 +13,7 @@ from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 from agentrollout.pulling import leave
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_backends.core import CoreLanes
 from rollout_backends.errors import BackendError
 from rollout_router.answering import may_answer_on, pass_answers_on, turn_away
@@ -71,7 +71,7 @@ class Relay:
             self._be_member(),
             line.repeat(self._tick, self._tick_alarm),
             self._markers.run(),
-            *(Feeder(line, self._dispatcher, track).run() for track in ISOLATED_TRACKS),
+            *(Feeder(line, self._dispatcher, track).run() for track in SHADOW_TRACKS),
         )
         while line.client.is_connected:
             with contextlib.suppress(BackendError, NatsError):
@@ -201,14 +201,9 @@ class Relay:
     async def _count(self, task: _Relayed) -> None:
         if not (parcel := self._unconfirmed.pop(task, None)):
             return
-        line, to_canary = self._line, task.track == "canary"
+        line = self._line
         await line.client.publish(line.names.subject("count", task.track))
-        line.totals.stored[task.track] += 1
-        line.totals.spilled += task.in_share and not to_canary
-        if task.attempt is not None:
-            line.tallier.count(
-                task.attempt, to_canary=to_canary, in_share=task.in_share, key=parcel.key
-            )
+        line.count(task.track, task.attempt, parcel.key, in_share=task.in_share)
         lot = parcel.key or parcel.message_id
         if falls_in_history(line.names, lot, line.leased.route.history_rate):
             await copy_to_history(line, [parcel])

@@ -24,6 +24,8 @@ ENV_SUBJECT = "AGENTROLLOUT_SUBJECT"
 ENV_QUEUE = "AGENTROLLOUT_QUEUE"
 # Isolated pods only.
 ENV_ATTEMPT = "AGENTROLLOUT_ATTEMPT"
+# Which of `DETAILS` a record must hold, with commas between them. Only where a rule reads one.
+ENV_RECORD_DETAILS = "AGENTROLLOUT_RECORD_DETAILS"
 # Only where the result store is Firestore.
 ENV_RESULTS_COLLECTION = "AGENTROLLOUT_RESULTS_COLLECTION"
 # Only after a release, when no router is left to find a task's id and key.
@@ -61,6 +63,8 @@ MAX_EXPORTED_METRICS = 32
 # Beside the duration and token histograms: an exact spread, which buckets only approximate.
 SQUARES_SUFFIX = "_squares_total"
 
+DETAILS = ("input", "calls", "context")
+"""The fields of a record that are published only when asked for."""
 MAX_RECORD_BYTES = 64 * 1024
 MAX_LABEL_LENGTH = 256
 METRIC_NAME = r"^[a-zA-Z][a-zA-Z0-9_]*$"
@@ -68,6 +72,7 @@ MAX_METRIC_NAME_LENGTH = 40
 
 # Bounded, so that no sum of squares can overflow.
 _Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=0, le=10**15)]
 
 # A bad label or metric is dropped by itself: refusing the record would hide the task's outcome.
 _OR_NONE = GetPydanticSchema(
@@ -90,6 +95,13 @@ def random_task_id() -> str:
     return secrets.token_hex(12)
 
 
+class ToolCall(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    arguments: dict[str, Any] = {}
+
+
 class Result(BaseModel):
     """What became of a task. Leave out what you do not measure."""
 
@@ -99,8 +111,15 @@ class Result(BaseModel):
     tools: tuple[str, ...] | None = None
     writing_tools: tuple[str, ...] | None = None
     """Those of `tools` that write, in order."""
-    input_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
-    output_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    calls: tuple[ToolCall, ...] | None = None
+    """`tools`, with their arguments."""
+    context: tuple[str, ...] | None = None
+    """The passages that were retrieved, to which a judge holds the output."""
+    retries: _Count | None = None
+    """How often the agent started its answer again."""
+    model: _Label = None
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
     context_utilization: _Amount | None = None
     output_valid: bool | None = None
     output: Any = None
@@ -128,6 +147,13 @@ class ResultRecord(Result):
 
     task_id: Annotated[str, Field(min_length=1)]
     outcome: Outcome
+    # An agent may have fields of its own by these names. A list is dropped whole, because a rule
+    # or a judge would take what is left of it for all there was.
+    calls: Annotated[tuple[ToolCall, ...] | None, _OR_NONE] = None
+    context: Annotated[tuple[str, ...] | None, _OR_NONE] = None
+    retries: Annotated[_Count | None, _OR_NONE] = None
+    input: Any = None
+    """The task's payload: its JSON, or else its text."""
     duration_ms: _Amount | None = None
     delivery: Annotated[int, Field(ge=1)] = 1
     moved: bool = False

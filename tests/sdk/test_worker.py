@@ -270,7 +270,7 @@ async def test_it_never_holds_more_tasks_than_its_concurrency(rig):
         (Result(tools=("a",), output="x" * 70_000), {"tools"}),
         (Result(tools=("a",), output=object()), {"tools"}),
         (Result(tools=("a",), output=b"\xff"), {"tools"}),
-        (Result(tools=("a" * 100,) * 1000, writing_tools=("a" * 100,) * 1000, output=1), set()),
+        (Result(tools=("a" * 100,) * 1000, writing_tools=("a" * 100,) * 1000), set()),
     ],
     ids=["oversized", "object", "bytes", "too many tools"],
 )
@@ -282,6 +282,19 @@ async def test_a_record_that_cannot_be_sent_whole_is_still_sent(rig, result, kep
     assert record["outcome"] == "completed"
     assert record.keys() & {"tools", "output"} == kept
     assert len(json.dumps(record)) < contract.MAX_RECORD_BYTES
+
+
+@pytest.mark.parametrize(
+    ("details", "kept"), [("", set()), ("calls, input,newer", {"input", "calls"})]
+)
+async def test_only_the_details_that_the_environment_names_are_published(rig, details, kept):
+    await rig.set_up()
+    await rig.fill_lane("stable", 1)
+    result = Result(calls=[{"name": "look"}], context=["a passage"])
+    environment = {contract.ENV_RECORD_DETAILS: details}
+    rig.start_agent("stable", lambda _: result, environment=environment)
+    [record] = await records(rig, 1)
+    assert record.keys() & set(contract.DETAILS) == kept
 
 
 async def test_a_record_fits_a_server_with_a_small_max_payload(tmp_path):

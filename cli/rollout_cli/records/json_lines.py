@@ -19,6 +19,7 @@ from rollout_cli.records.fields import (
 )
 
 _COUNTS = ("input_tokens", "output_tokens")
+_AS_WRITTEN = (*REQUIRED, "input", "output")
 
 
 def records(
@@ -34,7 +35,7 @@ def records(
         if line.isspace():
             continue
         if spelled_as_ours is None:
-            names = list(_parse(line))
+            names = list(parse_object(line))
             # A custom metric may be spelled another way on any line, and must not be missed.
             spelled_as_ours = not custom and all(
                 field_named(name) in (name, None) for name in names
@@ -44,10 +45,10 @@ def records(
             record = from_json(line) if spelled_as_ours else None
         except ValidationError:
             record = None
-        yield record or _tidied(_parse(line), cells)
+        yield record or _tidied(parse_object(line), cells)
 
 
-def _parse(line: str) -> dict[str, Any]:
+def parse_object(line: str) -> dict[str, Any]:
     try:
         # Files that were joined end to end have a byte-order mark in the middle.
         value = json.loads(line.lstrip("\ufeff"))
@@ -72,7 +73,7 @@ def _tidied(values: dict[str, Any], cells: Cells) -> FileRecord:
     for field, value in zip(fields_named(values), values.values(), strict=True):
         if field is None or value is None:
             continue
-        if isinstance(value, str) and field != "output" and field not in REQUIRED:
+        if isinstance(value, str) and field not in _AS_WRITTEN:
             value = cells.read(field, value)
         elif field in _COUNTS and isinstance(value, float) and value.is_integer():
             value = int(value)

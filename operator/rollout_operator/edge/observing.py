@@ -7,9 +7,9 @@ from datetime import datetime
 
 from rollout_api import keys
 from rollout_api.connections import ConfigurationError
-from rollout_api.keys import ISOLATED_TRACKS, TRACKS, Track
+from rollout_api.keys import PROBED_TRACKS, SHADOW_TRACKS, TRACKS, Track
 from rollout_api.sizes import why_too_large
-from rollout_api.status import Fault
+from rollout_api.state import Fault
 from rollout_backends.claims import Source
 from rollout_backends.errors import BackendError
 from rollout_backends.lanes import Lane
@@ -20,12 +20,14 @@ from rollout_backends.sources import inspect_source, lanes_of
 from rollout_operator import revisions
 from rollout_operator.changes import changes_between
 from rollout_operator.edge.archive import Archive
+from rollout_operator.edge.checking import with_check
 from rollout_operator.edge.diagnosing import diagnose
 from rollout_operator.edge.handing_back import with_release
 from rollout_operator.edge.kube import CONFIG_MAPS, REFUSALS, KubeError
 from rollout_operator.edge.looking import with_look
 from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.edge.shadowing import with_shadow
+from rollout_operator.edge.suite_reading import with_suite
 from rollout_operator.edge.tracks import observe_track, read_tracks
 from rollout_operator.edge.validating import with_production
 from rollout_operator.overriding import canary_overrides_fault
@@ -43,19 +45,22 @@ class Observation:
 
 async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
     metadata = this.rollout["metadata"]
-    wanted, (queues, origin, source_fault), production, isolated = await asyncio.gather(
+    wanted, (queues, origin, source_fault), production, isolated, probed = await asyncio.gather(
         _read_wanted(this, archive),
         _read_nats(this),
         read_tracks(this, TRACKS),
-        read_tracks(
-            this, ISOLATED_TRACKS if this.spec.shadow or this.memory.may_have_shadow else ()
-        ),
+        read_tracks(this, SHADOW_TRACKS if this.spec.shadow or this.memory.may_have_shadow else ()),
+        read_tracks(this, PROBED_TRACKS if this.spec.checks or this.memory.may_have_check else ()),
     )
     if production.name_taken:
         origin, source_fault = None, production.name_taken
     workloads = {
         track: await observe_track(this, track, tracks, queues, now)
-        for tracks, kinds in ((production, TRACKS), (isolated, ISOLATED_TRACKS))
+        for tracks, kinds in (
+            (production, TRACKS),
+            (isolated, SHADOW_TRACKS),
+            (probed, PROBED_TRACKS),
+        )
         for track in kinds
     }
     deleted_at = metadata.get("deletionTimestamp")
@@ -71,6 +76,8 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         canary=workloads["canary"],
         shadow=workloads["shadow"],
         control=workloads["control"],
+        check=workloads["check"],
+        check_fault=probed.name_taken,
         shadow_fault=isolated.name_taken if this.spec.shadow else None,
         queues=queues,
         origin=origin,
@@ -82,18 +89,19 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         changes=await _changes(this, archive, wanted),
         has_slot=this.has_slot(),
     )
+    world = await with_check(this, archive, await with_suite(this, world))
     world = await with_shadow(this, archive, await with_look(this, world, now), now)
     world = await with_release(this, await with_production(this, world, now), now)
     if is_open_diagnosis(world.request, this.status):
         world = dataclasses.replace(world, findings=await diagnose(this, world, now))
-    return Observation(world, production.deployments | isolated.deployments)
+    return Observation(world, production.deployments | isolated.deployments | probed.deployments)
 
 
 async def _read_wanted(this: Pass, archive: Archive) -> Revision | Fault:
     if message := why_too_large(this.rollout["spec"]):
         return Fault(reason="SpecTooLarge", message=message)
     used = revisions.config_maps_used(this.spec.template, this.spec.live_config_maps)
-    this.memory.config_maps = frozenset(used)
+    this.memory.config_maps = revisions.config_maps_watched(this.rollout["spec"])
     found = await asyncio.gather(*(this.kube.get(CONFIG_MAPS, name) for name in used))
     contents = dict(zip(used, found, strict=True))
     if missing := [name for name, required in used.items() if required and not contents[name]]:

@@ -1,6 +1,7 @@
 """The Canary phase: get the candidate's pods working, then serve it a share and judge it."""
 
-from rollout_api.status import Candidate, Status
+from rollout_api.candidate import Candidate
+from rollout_api.status import Status
 from rollout_operator.planning import blaming, measuring
 from rollout_operator.planning.judging import CHECK_FAILED, judge, step_weight
 from rollout_operator.planning.pods import pod_failure, watch_pods
@@ -23,7 +24,7 @@ def try_candidate(context: Context, status: Status) -> Step:
     if _fails_like_stable(context, status, candidate):
         # Nor is it a repair any more: after an outage it may only be the first to recover.
         return Step(status.but(candidate=candidate.but(fixes_broken_stable=False)))
-    candidate = measuring.on_current_source(candidate, context.spec.canary.analysis)
+    candidate = measuring.on_current_source(context, candidate)
     candidate = candidate.but(evidence=measuring.take_in_look(context, candidate.evidence))
     status = status.but(candidate=candidate)
     if failure := pod_failure(context, candidate, world.canary, "canary") or silence(

@@ -1,10 +1,13 @@
 """Everything that a plan may depend on, as it was just observed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rollout_api.evidence import Stage
-from rollout_api.status import Fault, Finding
+from rollout_api.state import Fault
+from rollout_api.status import Finding
 from rollout_backends.lanes import Lane
 from rollout_backends.origin import Origin
 from rollout_backends.results import Tally
@@ -12,6 +15,10 @@ from rollout_backends.routes import Route
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.children import Owner
 from rollout_operator.risk import Risk
+
+if TYPE_CHECKING:  # Slow to load, and only a rollout with checks needs them.
+    from rollout_analyzers.rules import RuleSet
+    from rollout_evals.suites.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,20 @@ class Change:
 
 
 @dataclass(frozen=True)
+class CheckProgress:
+    """How far the run of the present suite has come."""
+
+    attempt: int
+    finished: int = 0
+    has_passed: bool | None = None
+    """None until it is decided."""
+    message: str = ""
+    failures: tuple[str, ...] = ()
+    fault: Fault | None = None
+    """Why the last try decided nothing."""
+
+
+@dataclass(frozen=True)
 class World:
     owner: Owner
     generation: int
@@ -170,3 +191,22 @@ class World:
     """The plain Deployment of a release."""
     findings: tuple[Finding, ...] | None = None
     """The checks, if a diagnosis is asked for."""
+    suite: "Suite | None" = None
+    """None if the spec has no checks, or `suite_fault` keeps it from being known."""
+    suite_fault: Fault | None = None
+    advisory: Mapping[str, str] = field(default_factory=dict)
+    """The suite's criteria that have no current calibration, and why."""
+    check: Workload = Workload()
+    check_fault: Fault | None = None
+    """Why the spec's checks could not run: their suite, isolation or judge."""
+    checked: CheckProgress | Fault | None = None
+    """None if no check has a lane."""
+
+    @property
+    def has_no_isolated_pods(self) -> bool:
+        return self.check.is_gone and self.shadow.is_gone and self.control.is_gone
+
+    @property
+    def rules(self) -> "RuleSet | None":
+        """What every shadow and canary result is held to."""
+        return self.suite.rules if self.suite else None
