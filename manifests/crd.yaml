@@ -8450,6 +8450,9 @@ spec:
             - fieldPath: .isolation
               message: 'is required with checks (`isolation: {}` keeps nothing of production''s)'
               rule: '!has(self.checks) || has(self.isolation)'
+            - fieldPath: .isolation
+              message: 'is required with drills (`isolation: {}` keeps nothing of production''s)'
+              rule: '!has(self.drills) || has(self.isolation)'
           status:
             properties:
               analysis:

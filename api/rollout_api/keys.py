@@ -18,13 +18,14 @@ ANNOTATION_REQUEST = f"{GROUP}/request"
 ANNOTATION_SKIP_ANALYSIS = f"{GROUP}/skip-analysis"
 ANNOTATION_RESTARTED_AT = f"{GROUP}/restarted-at"
 ANNOTATION_RELEASED_FROM = f"{GROUP}/released-from"
+ANNOTATION_FAULT = f"{GROUP}/fault"
 FINALIZER = f"{GROUP}/drain"
 
-Track = Literal["stable", "canary", "shadow", "control", "check"]
+Track = Literal["stable", "canary", "shadow", "control", "check", "drill"]
 TRACKS: tuple[Track, ...] = ("stable", "canary")
 """Those that serve production, each from a lane."""
 SHADOW_TRACKS: tuple[Track, ...] = ("shadow", "control")
 """Those that get copies of real tasks."""
-PROBED_TRACKS: tuple[Track, ...] = ("check",)
-"""Those that get made-up tasks, from the operator."""
+PROBED_TRACKS: tuple[Track, ...] = ("check", "drill")
+"""Those that get made-up tasks: from the operator, or from `chaos run`."""
 ISOLATED_TRACKS = (*SHADOW_TRACKS, *PROBED_TRACKS)

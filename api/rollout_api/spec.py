@@ -261,6 +261,11 @@ class Spec(Model):
                 "is required with checks (`isolation: {}` keeps nothing of production's)",
                 ".isolation",
             ),
+            rule(
+                "!has(self.drills) || has(self.isolation)",
+                "is required with drills (`isolation: {}` keeps nothing of production's)",
+                ".isolation",
+            ),
         )
     )
 

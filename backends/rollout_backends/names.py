@@ -88,6 +88,11 @@ class Names:
     def tally_subject(self) -> str:
         return self.subject("tally")
 
+    @property
+    def drills_subject(self) -> str:
+        """Each run of drills is published here. No stream of ours keeps it."""
+        return self.subject("drills")
+
     def count_stream(self, track: Track) -> str:
         """On core NATS, its last sequence is how many tasks the track has been given."""
         return self._stream(track)

@@ -7,6 +7,7 @@ import typer
 
 from rollout_cli import (
     calibrate_command,
+    chaos_command,
     eval_command,
     plan_command,
     report_commands,
@@ -59,6 +60,10 @@ def sandbox(directory: Directory = None) -> None:
 _setters = typer.Typer(help="Change the template.", cls=KubectlGroup, no_args_is_help=True)
 _setters.command()(steering_commands.image)
 app.add_typer(_setters, name="set")
+
+_chaos = typer.Typer(help="Run chaos drills.", cls=KubectlGroup, no_args_is_help=True)
+_chaos.command()(chaos_command.run)
+app.add_typer(_chaos, name="chaos")
 
 app.command("list")(viewing_commands.list_)
 app.command("eval")(eval_command.evaluate)

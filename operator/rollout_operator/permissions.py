@@ -30,6 +30,16 @@ LEASE_RULES = [
 ]
 """In its own namespace."""
 
+DRILL_RULES = [
+    _rule(GROUP, PLURAL, "get list"),
+    _rule("batch", "jobs", "create patch delete"),
+    _rule("", "pods", "list patch delete"),  # patch: the annotation that sets a fault
+    _rule("", "pods/log", "get"),
+    _rule("", "configmaps", "get create update"),
+    _rule("", "events", "list"),  # why a Job got no pod
+]
+"""Not the operator's: what `chaos run` needs in a rollout's namespace."""
+
 
 def build_rbac() -> list[Document]:
     account = {"name": SERVICE_ACCOUNT, "namespace": NAMESPACE}

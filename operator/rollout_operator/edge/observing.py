@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rollout_api import keys
 from rollout_api.connections import ConfigurationError
-from rollout_api.keys import PROBED_TRACKS, SHADOW_TRACKS, TRACKS, Track
+from rollout_api.keys import SHADOW_TRACKS, TRACKS, Track
 from rollout_api.sizes import why_too_large
 from rollout_api.state import Fault
 from rollout_backends.claims import Source
@@ -35,6 +35,8 @@ from rollout_operator.planning.requests import is_open_diagnosis
 from rollout_operator.planning.world import Queues, World
 from rollout_operator.revisions import Document, Revision
 
+_CHECK: tuple[Track, ...] = ("check",)  # A drill's pods are its runner's.
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -50,7 +52,7 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         _read_nats(this),
         read_tracks(this, TRACKS),
         read_tracks(this, SHADOW_TRACKS if this.spec.shadow or this.memory.may_have_shadow else ()),
-        read_tracks(this, PROBED_TRACKS if this.spec.checks or this.memory.may_have_check else ()),
+        read_tracks(this, _CHECK if this.spec.checks or this.memory.may_have_check else ()),
     )
     if production.name_taken:
         origin, source_fault = None, production.name_taken
@@ -59,7 +61,7 @@ async def observe(this: Pass, archive: Archive, now: datetime) -> Observation:
         for tracks, kinds in (
             (production, TRACKS),
             (isolated, SHADOW_TRACKS),
-            (probed, PROBED_TRACKS),
+            (probed, _CHECK),
         )
         for track in kinds
     }
