@@ -61,15 +61,20 @@ class Event(Stored):
         "Armed",  # the file was read: a fault, or none, is in force
         "Began",  # a call, or on `nats` a connection
         "Answered",
-        "Abandoned",  # the agent hung up first
+        "Abandoned",  # the agent hung up first; on `model` and `auth`, before any answer
         "Cut",  # the proxy hung up
+        "Failed",  # the upstream could not be reached, or broke off: no fault of ours
+        "Omitted",  # `count` calls ended that were too many to print: thousands came before
         "Memory",
     ]
     service: Service | None = None
     call: int = 0
     """The same in a call's `Began` and its end."""
     faulted: bool = False
-    """The fault touched this call."""
+    """The fault touched this call. One that changes an answer shows only in the call's end."""
+    fault: FaultKind | None = None
+    """What `Armed` put in force."""
+    count: int | None = None
     status: int | None = None
     """HTTP's or gRPC's."""
     size: int | None = None

@@ -8,13 +8,17 @@ from rollout_evals.smoke.models.script import MODEL, Call, script, shape_of
 
 Json = dict[str, Any]
 
-_USAGE = {"input_tokens": 1, "output_tokens": 1}
 _EMBEDDING_SIZE = 1536
 
 
 class Answer(NamedTuple):
     content_type: str
     body: str
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 1
+    output_tokens: int = 1
 
 
 def model_request(path: str, body: bytes) -> Callable[[], Answer] | None:
@@ -24,10 +28,18 @@ def model_request(path: str, body: bytes) -> Callable[[], Answer] | None:
     except ValueError:
         return None
     if isinstance(request, dict) and "model" in request:
-        for ending, api in _APIS.items():
+        for ending in _APIS:
             if path.partition("?")[0].endswith(ending):
-                return lambda: _answer(api, request)
+                return lambda: written(ending, _reply(request), Usage(), request.get("stream"))
     return None
+
+
+def written(api: str, reply: str | Call, usage: Usage, stream: bool | None) -> Answer:
+    """`api` is the end of its path."""
+    whole, events = _APIS[api](reply, usage)
+    if stream:
+        return Answer("text/event-stream", "".join(_server_sent(events)))
+    return Answer("application/json", json.dumps(whole))
 
 
 def embeddings(path: str, body: bytes) -> Answer | None:
@@ -41,15 +53,12 @@ def embeddings(path: str, body: bytes) -> Answer | None:
     return Answer("application/json", json.dumps({"data": data, "model": MODEL, "usage": usage}))
 
 
-def _answer(api: Callable[[str | Call], tuple[Json, list[Json]]], request: Json) -> Answer:
+def _reply(request: Json) -> str | Call:
     holder = request.get("text") or request.get("output_config") or {}
     form = request.get("response_format") or request.get("output_format") or holder.get("format")
     messages = request.get("messages") or request.get("input")
     tools, choice = request.get("tools") or (), request.get("tool_choice")
-    whole, events = api(script.reply(messages, tools, choice, shape_of(form)))
-    if request.get("stream"):
-        return Answer("text/event-stream", "".join(_server_sent(events)))
-    return Answer("application/json", json.dumps(whole))
+    return script.reply(messages, tools, choice, shape_of(form))
 
 
 def _server_sent(events: list[Json]) -> Iterator[str]:
@@ -60,7 +69,7 @@ def _server_sent(events: list[Json]) -> Iterator[str]:
         yield "data: [DONE]\n\n"
 
 
-def _chat(reply: str | Call) -> tuple[Json, list[Json]]:
+def _chat(reply: str | Call, used: Usage) -> tuple[Json, list[Json]]:
     message: Json = {"role": "assistant", "content": reply}
     delta, finish = message, "stop"
     if isinstance(reply, Call):
@@ -68,7 +77,8 @@ def _chat(reply: str | Call) -> tuple[Json, list[Json]]:
         call = {"id": reply.id, "type": "function", "function": function}
         message |= {"content": None, "tool_calls": [call]}
         delta, finish = message | {"tool_calls": [call | {"index": 0}]}, "tool_calls"
-    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    usage = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
+    usage["total_tokens"] = sum(used)
 
     def envelope(kind: str, **choice: Any) -> Json:
         head = {"id": "smoke", "object": kind, "created": 0, "model": MODEL, "usage": usage}
@@ -80,7 +90,7 @@ def _chat(reply: str | Call) -> tuple[Json, list[Json]]:
     ]
 
 
-def _responses(reply: str | Call) -> tuple[Json, list[Json]]:
+def _responses(reply: str | Call, used: Usage) -> tuple[Json, list[Json]]:
     item: Json = {"id": "smoke", "status": "completed"}
     place = {"item_id": "smoke", "output_index": 0, "content_index": 0}
     deltas: list[Json]
@@ -97,8 +107,8 @@ def _responses(reply: str | Call) -> tuple[Json, list[Json]]:
             {"type": "response.content_part.added", "part": part},
             {"type": "response.output_text.delta", "delta": reply, "logprobs": []},
         ]
-    usage = _USAGE | {
-        "total_tokens": 2,
+    usage = used._asdict() | {
+        "total_tokens": sum(used),
         "input_tokens_details": {"cached_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
@@ -114,7 +124,8 @@ def _responses(reply: str | Call) -> tuple[Json, list[Json]]:
     return whole, [place | event | {"sequence_number": n} for n, event in enumerate(events)]
 
 
-def _messages(reply: str | Call) -> tuple[Json, list[Json]]:
+def _messages(reply: str | Call, used: Usage) -> tuple[Json, list[Json]]:
+    usage = used._asdict()
     empty: Json
     if isinstance(reply, Call):
         empty = {"type": "tool_use", "id": reply.id, "name": reply.name, "input": {}}
@@ -124,13 +135,13 @@ def _messages(reply: str | Call) -> tuple[Json, list[Json]]:
         empty = {"type": "text", "text": ""}
         block, stop = empty | {"text": reply}, "end_turn"
         delta = {"type": "text_delta", "text": reply}
-    head = {"id": "smoke", "type": "message", "role": "assistant", "model": MODEL, "usage": _USAGE}
+    head = {"id": "smoke", "type": "message", "role": "assistant", "model": MODEL, "usage": usage}
     return head | {"content": [block], "stop_reason": stop}, [
         {"type": "message_start", "message": head | {"content": []}},
         {"type": "content_block_start", "index": 0, "content_block": empty},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": _USAGE},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage},
         {"type": "message_stop"},
     ]
 
