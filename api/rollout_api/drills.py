@@ -49,6 +49,12 @@ class DrillLimits(Model):
     """How long a slow model takes. The agent must give up sooner."""
     fail_fast: Duration = timedelta(seconds=10)
     """For a task to fail on an answer that it cannot read."""
+    recovery: Duration = timedelta(minutes=2)
+    """For a task to finish after a fault, beyond three times what it takes with none."""
+    max_model_retries_per_minute: Annotated[int, Field(ge=1, le=10**6)] = 30
+    """Of one task, while the model answers 429."""
+    max_read_retries_per_minute: Annotated[int, Field(ge=1, le=10**6)] = 1200
+    """Of one task, while Firestore is throttled. Google's clients make about 350."""
     max_retries: Annotated[int, Field(ge=0, le=1000)] = 10
     """Of one malformed answer."""
     max_memory_growth_megabytes: Annotated[int, Field(ge=1, le=10**6)] = 64

@@ -40,6 +40,15 @@ class DeliveryPolicy:
     ack_wait: int
     """In nanoseconds."""
     max_deliver: int
+    max_ack_pending: int = 1000
+    backoff: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backlog:
+    unacked: int
+    """Tasks that wait, or are in an agent's hand."""
+    deliveries: int
 
 
 class Probes:
@@ -88,11 +97,25 @@ class Probes:
             and (info["num_waiting"] or info.get("push_bound") or info["delivered"]["consumer_seq"])
         )
 
+    async def backlog(self) -> Backlog:
+        if not (info := await self._consumer()):
+            raise UnavailableError("ProbesDeleted", f"Stream {self._stream} was deleted.")
+        unacked = info["num_pending"] + info["num_ack_pending"]
+        return Backlog(unacked, info["delivered"]["consumer_seq"])
+
     async def send(
-        self, tasks: Tasks, task_id: str, data: bytes, headers: Mapping[str, str]
+        self,
+        tasks: Tasks,
+        task_id: str,
+        data: bytes,
+        headers: Mapping[str, str],
+        key: str | None = None,
     ) -> None:
-        """As a router would pass it on. Does nothing if that id was sent before."""
-        headers = _as_routed(tasks, task_id, headers)
+        """As a router would pass it on. Does nothing if that id was sent before.
+
+        With an earlier task's id as `key`, it continues that task's conversation.
+        """
+        headers = _as_routed(tasks, task_id, headers, key or task_id)
         if tasks.id_from and tasks.id_from.json_pointer:
             data = with_id(data, tasks.id_from.json_pointer, task_id)
         client = self._jetstream.client
@@ -150,6 +173,11 @@ class Probes:
         await self.read()
         return self.records.get(task_id, [record])[0]
 
+    async def withdraw(self) -> None:
+        """No task that was sent so far is delivered any more."""
+        tasks = {"filter": self._subject("task", "*")}
+        await self._jetstream.call(f"STREAM.PURGE.{self._stream}", tasks)
+
     async def read(self) -> None:
         """Bring `records` up to date. Those who ask at once share one reading."""
         asked_at = time.monotonic()
@@ -196,6 +224,8 @@ class Probes:
             "ack_policy": "explicit",
             "ack_wait": policy.ack_wait,
             "max_deliver": policy.max_deliver,
+            "max_ack_pending": policy.max_ack_pending,
+            **({"backoff": list(policy.backoff)} if policy.backoff else {}),
         }
 
     def _subject(self, *tokens: str) -> str:
@@ -218,14 +248,14 @@ def with_id(data: bytes, pointer: str, task_id: str) -> bytes:
     return data
 
 
-def _as_routed(tasks: Tasks, task_id: str, given: Mapping[str, str]) -> dict[str, str]:
+def _as_routed(tasks: Tasks, task_id: str, given: Mapping[str, str], key: str) -> dict[str, str]:
     """The id also goes into `idFrom`'s header, for an agent that reports what it finds there."""
     id_header = tasks.id_from.header if tasks.id_from else None
     ours = dict.fromkeys(filter(None, (contract.HEADER_TASK_ID, id_header)), task_id)
     if sticky := tasks.sticky_header:
         # The key is the task's own, so that repeats do not continue each other's conversation.
-        value = next((v for name, v in given.items() if name.lower() == sticky.lower()), task_id)
-        ours = {sticky: value, contract.HEADER_KEY: task_id} | ours
+        value = next((v for name, v in given.items() if name.lower() == sticky.lower()), key)
+        ours = {sticky: value, contract.HEADER_KEY: key} | ours
     replaced = {name.lower() for name in ours}
     kept = {
         name: value

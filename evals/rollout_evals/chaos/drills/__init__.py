@@ -1,0 +1,1 @@
+"""The drills: what each does to a copy, and how what was observed is judged."""

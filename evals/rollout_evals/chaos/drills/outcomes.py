@@ -1,0 +1,130 @@
+"""Conditions on what became of the tasks."""
+
+from collections import Counter
+
+from rollout_evals.chaos.drills.findings import Finding
+from rollout_evals.chaos.drills.observed import Fate, Observed
+
+
+def completes(seen: Observed) -> Finding:
+    """Also as `escalated` among many, where a real model will hand over a few."""
+    good = ("completed", "escalated") if len(seen.tasks) > 1 else ("completed",)
+    left = [task for task in seen.tasks if task.outcome not in good or _is_invalid(task)]
+    total, done = len(seen.tasks), len(seen.tasks) - len(left)
+    measured = {"tasks": float(total), "tasks_finished": done}
+    if not left:
+        message = "The task was completed." if total == 1 else f"All {total:,} tasks finished."
+        return Finding("Passed", message, measured)
+    ending, count = Counter(_ending(task, seen) for task in left).most_common(1)[0]
+    which = "The task" if total == 1 else f"{done:,} of {total:,} tasks finished: {count:,}"
+    return Finding("Failed", f"{which} {ending}", measured)
+
+
+def loses_no_task(seen: Observed) -> Finding:
+    finding = completes(seen)
+    only_records_lack = all(
+        task.is_acked and task.outcome in (None, "completed") for task in seen.tasks
+    )
+    if finding.state == "Failed" and only_records_lack and seen.tasks[-1].records:
+        message = "A task was acked, but its record was lost with the connection. Try again."
+        return Finding("NotRun", message, finding.measurements)
+    return finding
+
+
+def is_reassigned(seen: Observed) -> Finding:
+    limit, ack_wait = seen.limits.reassignment.total_seconds(), seen.origin.ack_wait / 1e9
+    measured, after = {"ack_wait_seconds": ack_wait}, seen.reassigned_after
+    if after is not None:
+        measured["reassignment_seconds"] = after
+    if after is not None and after <= limit:
+        then = completes(seen)
+        message = f"Another pod had the task after {after:.1f} s (limit {limit:g} s)."
+        return Finding(then.state, f"{message} {then.message}", measured | then.measurements)
+    if after is None and seen.tasks[0].is_acked:
+        message = "The task was lost with its pod, which had acked it. Ack only when it is done."
+        return Finding("Failed", message, measured, despite_outage=True)
+    if after is None and ack_wait < limit / 2:
+        advice = "See that the agent asks for tasks whenever it has a free slot."
+    else:
+        advice = (
+            f"Lower the consumer's ack_wait of {ack_wait:g} s, and keep long tasks alive with "
+            "in-progress acks."
+        )
+    return Finding("Failed", f"The task was not reassigned within {limit:g} s. {advice}", measured)
+
+
+def escalates(seen: Observed) -> Finding:
+    task = seen.tasks[0]
+    measured = {"task_seconds": task.seconds}
+    if task.outcome == "escalated":
+        return Finding("Passed", f"It escalated after {task.seconds:.1f} s.", measured)
+    ending = f"ended as {task.outcome}" if task.outcome else "had no result in time"
+    message = f"The task {ending}. Report the outcome escalated when instructions conflict."
+    return Finding("Failed", message, measured)
+
+
+def parses_or_fails_fast(seen: Observed) -> Finding:
+    task, limit = seen.tasks[0], seen.limits.fail_fast.total_seconds()
+    extra = max(0, task.seconds - seen.usual.seconds)
+    measured = {"extra_seconds": extra}
+    if task.outcome == "completed":
+        return _has_sound_output(task, seen.usual, measured)
+    timing = f"{extra:.1f} s later than the probe ends (limit {limit:g} s)"
+    if task.records and extra <= limit:
+        return Finding("Passed", f"It ended as {task.outcome}, {timing}.", measured)
+    ending = f"ended as {task.outcome}" if task.records else "still had no result"
+    message = f"The task {ending}, {timing}. Give up sooner on an answer that cannot be read."
+    return Finding("Failed", message, measured)
+
+
+def _has_sound_output(task: Fate, usual: Fate, measured: dict[str, float]) -> Finding:
+    assert task.last
+    assert usual.last
+    if _is_invalid(task) or _is_garbled(task.last.output, usual.last.output):
+        flaw = "invalid" if _is_invalid(task) else "garbled, going by the probe's usual one"
+        message = f"It reported completed, but its output is {flaw}. Validate the model's answer."
+        return Finding("Failed", message, measured)
+    if usual.last.output is None and task.last.output_valid is None:
+        message = "It reported completed, but its record has neither output nor output_valid."
+        return Finding("NotRun", message, measured)
+    return Finding("Passed", "It parsed the answer, and its output has its usual shape.", measured)
+
+
+def _is_garbled(output: object, usual: object) -> bool:
+    """A model's words differ from run to run, so only the shape is compared."""
+    if usual in (None, "", [], {}):
+        return False
+    if isinstance(usual, dict) and isinstance(output, dict):
+        filled = [name for name, value in usual.items() if value not in (None, "", [], {})]
+        changed = sum(_is_garbled(output.get(name), usual[name]) for name in filled)
+        # One optional field among several may come and go.
+        return _has_new_fence(output, usual) or 0 < len(filled) <= 2 * changed
+    if isinstance(usual, int | float):
+        return not isinstance(output, int | float)
+    return type(output) is not type(usual) or not output or _has_new_fence(output, usual)
+
+
+def _has_new_fence(output: object, usual: object) -> bool:
+    return "```" in str(output) and "```" not in str(usual)
+
+
+def _is_invalid(task: Fate) -> bool:
+    return bool(task.last and task.last.output_valid is False)
+
+
+def _ending(task: Fate, seen: Observed) -> str:
+    if task.outcome == "completed":
+        return "reported completed with an invalid output."
+    if not task.is_over:
+        state = "errored and did not finish" if task.records else "had no result"
+        return f"{state} in time. If the agent is only slow, raise spec.drills.limits.recovery."
+    if task.outcome != "errored":
+        return f"ended as {task.outcome}. Retry what may pass, or let the task be delivered again."
+    if seen.origin.delivery == "Core":
+        return "errored, and core NATS delivers nothing again. Retry within the task."
+    if task.is_exhausted:
+        return (
+            f"errored on all {seen.origin.max_deliver} deliveries. Wait longer between them, or "
+            "raise the consumer's max_deliver."
+        )
+    return "errored and was acked. Nak it with a delay, so that it is delivered again."
