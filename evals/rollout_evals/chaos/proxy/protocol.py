@@ -12,6 +12,7 @@ Service = Literal["model", "auth", "firestore", "nats"]
 FaultKind = Literal[
     "Hold",  # model: calls are not answered, which keeps a task in hand
     "NodeLoss",  # nats: the listener that the agent uses, of three, closes for good
+    "Sever",  # nats: all three do, so that a pod about to be killed hands nothing back
     "Throttle",  # firestore
     "Revoke",  # auth
     "RateLimit",  # model, as are the next four
@@ -75,6 +76,8 @@ class Event(Stored):
     fault: FaultKind | None = None
     """What `Armed` put in force."""
     count: int | None = None
+    cause: str | None = None
+    """Why it `Failed`, in the proxy's own words: the reason that a drill is not run."""
     status: int | None = None
     """HTTP's or gRPC's."""
     size: int | None = None
