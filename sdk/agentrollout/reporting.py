@@ -26,6 +26,7 @@ class Reporter:
     ) -> None:
         self._client = client
         self._isolated = settings.isolated
+        self._is_throwaway = settings.is_throwaway
         self._results_subject = settings.results_subject
         self._metrics = metrics
         self._retry_delay = retry_delay
@@ -62,7 +63,7 @@ class Reporter:
             if isinstance(message, CoreMessage):
                 return
             # Nobody waits for a copy's answer, so a retry would only spend tokens.
-            if record.outcome == "errored" and not self._isolated:
+            if record.outcome == "errored" and not self._is_throwaway:
                 doubled = self._retry_delay * 2 ** min(record.delivery - 1, 16)
                 await message.nak(min(doubled, _MAX_RETRY_DELAY_SECONDS))
             else:

@@ -24,6 +24,9 @@ class Settings:
     details: frozenset[str]
     timeout: float | None
     isolated: bool
+    is_throwaway: bool
+    """Nobody waits for its tasks, so none is retried or finished on a stop. A drill's copy is
+    isolated too, but must meet faults as production would."""
     state_prefix: str
     labels: dict[str, str]
 
@@ -59,6 +62,7 @@ class Settings:
             details=frozenset(name.strip() for name in details),
             timeout=_timeout_seconds(),
             isolated=pod_is_isolated(),
+            is_throwaway=pod_is_isolated() and os.getenv(contract.ENV_TRACK) != "drill",
             state_prefix=state_prefix(),
             labels={
                 name: os.getenv(f"AGENTROLLOUT_{name.upper()}", "")

@@ -39,7 +39,7 @@ class Worker:
 
     The handler may be `async` or plain. It returns a `Result`, or nothing for "completed". If it
     raises, outlasts `tasks.timeout` or returns the outcome "errored", the task is delivered again,
-    except on an isolated track or on core NATS.
+    except on core NATS, or on an isolated track that is not a drill's.
 
     Args:
         concurrency: How many tasks run at once. No more than that are ever pulled. Those that a
@@ -81,7 +81,7 @@ class Worker:
             url=url, stream=stream, consumer=consumer, subject=subject, queue=queue
         )
         self._stream, self._consumer = settings.stream, settings.consumer
-        self._isolated = settings.isolated
+        self._is_throwaway = settings.is_throwaway
         self._concurrency = concurrency
         self._client = DomainClient()
         source = Subscriber if settings.is_core else Puller
@@ -176,8 +176,8 @@ class Worker:
         await self._start(await self._source.cancel())
         await asyncio.sleep(0)  # Those that have a slot take it.
         # An isolated pod is killed a second after SIGTERM, which is no fault of the agent's.
-        await self._hand_back(list(self._unanswered) if self._isolated else self._spare_tasks())
-        await asyncio.gather(*self._in_hand, return_exceptions=self._isolated)
+        await self._hand_back(list(self._unanswered) if self._is_throwaway else self._spare_tasks())
+        await asyncio.gather(*self._in_hand, return_exceptions=self._is_throwaway)
         self._raise_if_closed()
 
     def _spare_tasks(self) -> list[str]:
@@ -194,7 +194,7 @@ class Worker:
         unanswered = [self._unanswered.pop(reply) for reply in replies]
         for _, running in unanswered:
             running.cancel()
-            if not self._isolated:
+            if not self._is_throwaway:
                 self._in_hand.discard(running)
         with contextlib.suppress(NatsError):
             for message, _ in unanswered:
@@ -270,9 +270,9 @@ class Worker:
             keep_alive.cancel()
         if error is not None:
             logger.error("Task %s errored on delivery %d", task.id, task.delivery, exc_info=error)
-        if self._isolated and self._stopping.is_set() and record.outcome == "errored":
+        if self._is_throwaway and self._stopping.is_set() and record.outcome == "errored":
             return  # To be handed back: the signal may have ended a sidecar or a child process.
-        if not self._unanswered.pop(message.reply, None) and self._isolated:
+        if not self._unanswered.pop(message.reply, None) and self._is_throwaway:
             return  # It was handed back, and the handler went on regardless.
         await self._reporter.report(message, task, record)
         if thread and not thread.done():

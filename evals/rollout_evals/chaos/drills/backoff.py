@@ -13,25 +13,27 @@ _LONG_ENOUGH = 0.1
 
 def backs_off_from_model(seen: Observed) -> Finding:
     seconds = seen.limits.rate_limit.total_seconds()
-    return _backs_off(seen.calls_to("model"), seconds, seen.limits.max_model_retries_per_minute)
+    max_rate = seen.limits.max_model_retries_per_minute
+    return _backs_off(seen.calls_to("model"), seen.unprinted, seconds, max_rate)
 
 
 def backs_off_from_firestore(seen: Observed) -> Finding:
     reads = [call for call in seen.calls_to("firestore") if call.last.operation == "Read"]
     seconds = seen.limits.throttle.total_seconds()
-    return _backs_off(reads, seconds, seen.limits.max_read_retries_per_minute)
+    return _backs_off(reads, seen.unprinted, seconds, seen.limits.max_read_retries_per_minute)
 
 
-def _backs_off(calls: list[Call], fault_seconds: float, max_rate: int) -> Finding:
+def _backs_off(calls: list[Call], unprinted: int, fault_seconds: float, max_rate: int) -> Finding:
     gaps = _gaps(calls)
-    measured = {"retries": float(len(gaps))}
+    retries = len(gaps) + unprinted
+    measured = {"retries": float(retries)}
     if not gaps:
         return Finding("NotRun", "It retried no refused call, so no back-off was seen.", measured)
     first, usual = fmean(gaps[:2]), _usual_gap(gaps)
-    rate = 60 / max(fmean(gaps), 1e-6)
+    rate = 60 * retries / max(sum(gaps), 0.001)
     measured |= {"first_gap_seconds": first, "usual_gap_seconds": usual, "retries_per_minute": rate}
     numbers = (
-        f"{len(gaps):,} retries, {rate:,.0f} a minute (limit {max_rate:,}), with gaps of "
+        f"{retries:,} retries, {rate:,.0f} a minute (limit {max_rate:,}), with gaps of "
         f"{first:.2f} s at first and {usual:.2f} s for most of the time"
     )
     grows = usual >= min(_LEAST_GROWTH * first, _LONG_ENOUGH * fault_seconds)

@@ -137,7 +137,7 @@ DRILLS = (
         service="firestore",
         also_needs=("firestore.stateCollection", "firestore.checkpointCollection"),
         kind="Corrupt",
-        steps=steps.next_turn,
+        steps=steps.task_with_state,
         conditions=(recoveries.reads_checkpoint, outcomes.completes),
     ),
 )

@@ -9,7 +9,7 @@ _MEGABYTE = 1024 * 1024
 
 
 def has_bounded_memory(seen: Observed) -> Finding:
-    sizes = [sample.size for sample in seen.memory if sample.size is not None]
+    sizes = seen.memory
     if len(sizes) < 2:
         message = (
             "Its memory could not be read. Export process_resident_memory_bytes on a port named "

@@ -17,7 +17,7 @@ _GRPC_NOT_FOUND = 5
 class Call:
     began: float
     last: Event
-    """Its latest event, with all that the earlier one said."""
+    """Its end, or while it is open its beginning."""
 
     @property
     def is_open(self) -> bool:
@@ -34,22 +34,16 @@ class Call:
         """The real server failed it."""
         status = self.last.status or 0
         has_failed = self.last.what == "Cut" or status in (429, *_GRPC_OUTAGES) or status >= 500
-        return has_failed and not self.last.faulted
+        return self.last.what == "Failed" or (has_failed and not self.last.faulted)
 
 
 def calls_in(events: Iterable[Event]) -> tuple[Call, ...]:
     """Of one proxy, in the order in which they began."""
-    calls: dict[tuple[Service, int], Call] = {}
+    calls: dict[int, Call] = {}
     for event in events:
-        if not event.service or event.what in ("Armed", "Memory"):
-            continue
-        key = (event.service, event.call)
-        if earlier := calls.get(key):
-            said = {name: value for name, value in event if value not in (None, False)}
-            merged = earlier.last.model_copy(update=said | {"status": event.status, "at": event.at})
-            calls[key] = Call(earlier.began, merged)
-        else:
-            calls[key] = Call(event.at, event)
+        if event.call:
+            earlier = calls.get(event.call)
+            calls[event.call] = Call(earlier.began if earlier else event.at, event)
     return tuple(calls.values())
 
 
@@ -92,7 +86,9 @@ class Observed:
     tasks: tuple[Fate, ...] = ()
     calls: tuple[Call, ...] = ()
     """Since the fault was set, as is `memory`."""
-    memory: tuple[Event, ...] = ()
+    memory: tuple[int, ...] = ()
+    unprinted: int = 0
+    """Faulted calls that were too many for the proxy's log."""
     crashes: int = 0
     reassigned_after: float | None = None
 

@@ -49,8 +49,7 @@ class Stage:
         self.pods: list[Pod] = []
         self.backlog = Backlog(0, 0)
         self.reassigned_after: float | None = None
-        self.probe_id = ""
-        """Of the probe that was completed with no fault."""
+        self._probe_id = ""
         self._probes, self._start_copy = probes, start_copy
         self._probe = setup.probe_tasks[0]
         self._usual = Fate()
@@ -62,6 +61,7 @@ class Stage:
 
     @property
     def seen(self) -> Observed:
+        events = [event for pod in self.pods for event in pod.events[pod.since :]]
         return Observed(
             self.setup.limits,
             self.setup.origin,
@@ -69,8 +69,9 @@ class Stage:
             self._usual_calls,
             tasks=tuple(map(self._fate, self._sent_at)),
             calls=tuple(call for pod in self.pods for call in pod.calls),
-            memory=tuple(e for p in self.pods for e in p.events[p.since :] if e.what == "Memory"),
+            memory=tuple(event.size for event in events if event.what == "Memory" and event.size),
             crashes=sum(pod.crashes for pod in self.pods),
+            unprinted=sum(e.count or 0 for e in events if e.what == "Omitted" and e.faulted),
             reassigned_after=self.reassigned_after,
         )
 
@@ -90,7 +91,8 @@ class Stage:
             if await pod.copy.crashes() or time.monotonic() > give_up_at:
                 raise NotRunError("The copy did not ask for tasks. Read its log.")
             await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
-        for self._probe in self.setup.probe_tasks:
+        for probe in self.setup.probe_tasks:
+            self._probe = probe
             if not (flaw := await self._try_probe(pod, service)):
                 return
         raise NotRunError(f"With no fault, {flaw}")
@@ -122,15 +124,16 @@ class Stage:
         pod.is_killed = True
         await pod.copy.kill()
 
-    async def send(self, payload: Payload | None = None, *, key: str | None = None) -> str:
-        """By default the probe. With `key`, it continues that task's conversation."""
-        payload = payload or self._probe
-        # An agent may use the id as an idempotency key, so it is never one of another run.
-        task_id = f"drill-{secrets.token_hex(8)}"
-        self._sent_at[task_id] = time.monotonic()
-        await self._probes.send(self.setup.tasks, task_id, payload.data, payload.headers, key)
-        self._busy_at = time.monotonic()
-        return task_id
+    async def send(self, payload: Payload | None = None) -> str:
+        """By default the probe."""
+        return await self._send(payload or self._probe, _new_id())
+
+    async def revisit(self) -> None:
+        """Send a task whose state exists: the probe's next turn, or else the probe once more."""
+        await self.withdraw()
+        del self._probes.records[self._probe_id], self._first_record_at[self._probe_id]
+        task_id = _new_id() if self.setup.tasks.sticky_header else self._probe_id
+        await self._send(self._probe, task_id, key=self._probe_id)
 
     async def withdraw(self) -> None:
         """The tasks so far are not delivered again, and are not judged."""
@@ -170,12 +173,12 @@ class Stage:
     async def _try_probe(self, pod: Pod, service: Service | None) -> str | None:
         """What is wrong with it, if anything."""
         pod.since = len(pod.events)
-        self.probe_id = await self.send()
+        self._probe_id = await self.send()
         seconds = self.setup.tasks.timeout.total_seconds() + self.patience
         if not await self.until(lambda seen: seen.tasks[0].records, seconds) or pod.crashes:
             cause = "exited" if pod.crashes else f"published no result record in {seconds:,.0f} s"
             raise NotRunError(f"With no fault, the copy {cause}. Read its log.")
-        fate = self._fate(self.probe_id)
+        fate = self._fate(self._probe_id)
         record = fate.records[0]
         self._sent_at.clear()
         if record.outcome != "completed" or record.output_valid is False:
@@ -192,6 +195,12 @@ class Stage:
             )
         self._usual = fate
         return None
+
+    async def _send(self, payload: Payload, task_id: str, key: str | None = None) -> str:
+        self._sent_at[task_id] = time.monotonic()
+        await self._probes.send(self.setup.tasks, task_id, payload.data, payload.headers, key)
+        self._busy_at = time.monotonic()
+        return task_id
 
     async def _read(self) -> None:
         self.backlog = await self._probes.backlog()
@@ -220,3 +229,8 @@ class Stage:
             is_exhausted=0 < allowed <= deliveries,
             seconds=ended_at - self._sent_at.get(task_id, ended_at),
         )
+
+
+def _new_id() -> str:
+    """An agent may use the id as an idempotency key, so it is never one of another run."""
+    return f"drill-{secrets.token_hex(8)}"

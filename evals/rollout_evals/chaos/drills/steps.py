@@ -12,6 +12,7 @@ from rollout_evals.chaos.proxy.protocol import Fault
 
 _MOST_TASKS_WHILE_INJECTING = 10
 _LONGEST_HOLD_SECONDS = 2.0
+_MEMORY_SECONDS = 15.0
 
 
 async def one_task(stage: Stage) -> None:
@@ -20,16 +21,20 @@ async def one_task(stage: Stage) -> None:
     await stage.finish(_fault_seconds(stage))
 
 
-async def next_turn(stage: Stage) -> None:
-    """The task continues the probe's conversation, so that there is a state to read."""
+async def task_with_state(stage: Stage) -> None:
     await stage.inject()
-    await stage.send(key=stage.probe_id)
+    await stage.revisit()
     await stage.finish()
 
 
 async def outage(stage: Stage) -> None:
     """On core NATS a task that errors is gone, so the agent's recovery is judged on the next."""
-    await one_task(stage)
+    await stage.inject()
+    has_memory = await stage.until(lambda seen: seen.memory, _MEMORY_SECONDS)
+    await stage.send()
+    await stage.finish(_fault_seconds(stage))
+    if has_memory:
+        await stage.until(lambda seen: len(seen.memory) > 1, _MEMORY_SECONDS)
     if stage.setup.tasks.core and stage.seen.tasks[0].outcome != "completed":
         await _then_a_fresh_task(stage)
 
