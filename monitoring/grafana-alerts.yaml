@@ -332,6 +332,114 @@ groups:
     title: AgentRolloutCanarySpilling
     uid: agentrolloutcanaryspilling
   - annotations:
+      runbook_url: docs/runbook.md#agentrolloutdrillfailed
+      summary: '{{ .Labels.namespace }}/{{ .Labels.rollout }} failed the drill {{ .Labels.drill }}.'
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: max by (namespace, rollout, drill) (label_replace(agentrollout_drill_result{state="Failed"}, "namespace", "$1", "exported_namespace", "(.+)"))
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    noDataState: OK
+    title: AgentRolloutDrillFailed
+    uid: agentrolloutdrillfailed
+  - annotations:
+      runbook_url: docs/runbook.md#agentrolloutdrillnotrun
+      summary: Some drills of {{ .Labels.namespace }}/{{ .Labels.rollout }} could not be carried out.
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: count by (namespace, rollout) (max by (namespace, rollout, drill) (label_replace(agentrollout_drill_result{state="NotRun"}, "namespace", "$1", "exported_namespace", "(.+)")))
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+    execErrState: Error
+    for: 1h
+    labels:
+      severity: warning
+    noDataState: OK
+    title: AgentRolloutDrillNotRun
+    uid: agentrolloutdrillnotrun
+  - annotations:
+      runbook_url: docs/runbook.md#agentrolloutdrillsoverdue
+      summary: '{{ .Labels.namespace }}/{{ .Labels.rollout }} has had no drills for 35 days, or never.'
+    condition: B
+    data:
+    - datasourceUid: prometheus
+      model:
+        expr: (time() - max by (namespace, rollout) (label_replace(agentrollout_drills_timestamp_seconds, "namespace", "$1", "exported_namespace", "(.+)")))
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 3024000
+            type: gt
+        expression: A
+        refId: B
+        type: threshold
+      refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+    execErrState: Error
+    for: 1h
+    labels:
+      severity: warning
+    noDataState: OK
+    title: AgentRolloutDrillsOverdue
+    uid: agentrolloutdrillsoverdue
+  - annotations:
       runbook_url: docs/runbook.md#agentrolloutnotreconciled
       summary: The operator has not finished a pass over {{ .Labels.namespace }}/{{ .Labels.rollout }} lately.
     condition: B
@@ -451,9 +559,9 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: ((-(asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="completed"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="completionRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout,
-          revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="completed"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2), 1))))) / sqrt(0.25 * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info,
-          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400)
+        expr: (((-(asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="completed"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="completionRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace,
+          rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="completed"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2), 1))))) / sqrt(0.25 * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info,
+          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400) unless on (namespace, rollout) (time() - max by (namespace, rollout) (label_replace(max_over_time(timestamp(agentrollout_past_guard{metric!=""})[24h:1m]), "namespace", "$1", "exported_namespace", "(.+)")) + 60 < (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)")))))
         instant: true
         range: false
         refId: A
@@ -479,7 +587,7 @@ groups:
     for: 15m
     labels:
       metric: completionRate
-      severity: critical
+      severity: warning
     noDataState: OK
     title: AgentRolloutRegression completionRate
     uid: agentrolloutregression-completionrate
@@ -490,9 +598,9 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: (((asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="errored"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="errorRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout,
+        expr: ((((asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="errored"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="errorRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout,
           revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="errored"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2), 1))))) / sqrt(0.25 * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info,
-          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400)
+          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400) unless on (namespace, rollout) (time() - max by (namespace, rollout) (label_replace(max_over_time(timestamp(agentrollout_past_guard{metric!=""})[24h:1m]), "namespace", "$1", "exported_namespace", "(.+)")) + 60 < (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)")))))
         instant: true
         range: false
         refId: A
@@ -518,7 +626,7 @@ groups:
     for: 15m
     labels:
       metric: errorRate
-      severity: critical
+      severity: warning
     noDataState: OK
     title: AgentRolloutRegression errorRate
     uid: agentrolloutregression-errorrate
@@ -529,9 +637,9 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: (((asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="escalated"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="escalationRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout,
+        expr: ((((asin(sqrt((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="escalated"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2))) - asin(sqrt(clamp_max(max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="escalationRate", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout,
           revision) (label_replace(increase(agentrollout_tasks_total{track="stable", outcome="escalated"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 1) / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) + 2), 1))))) / sqrt(0.25 * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info,
-          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400)
+          "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_tasks_total{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400) unless on (namespace, rollout) (time() - max by (namespace, rollout) (label_replace(max_over_time(timestamp(agentrollout_past_guard{metric!=""})[24h:1m]), "namespace", "$1", "exported_namespace", "(.+)")) + 60 < (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)")))))
         instant: true
         range: false
         refId: A
@@ -557,7 +665,7 @@ groups:
     for: 15m
     labels:
       metric: escalationRate
-      severity: critical
+      severity: warning
     noDataState: OK
     title: AgentRolloutRegression escalationRate
     uid: agentrolloutregression-escalationrate
@@ -568,11 +676,11 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: (((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)")))) - max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="taskDuration", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_sum{track="stable"}[48h]),
+        expr: ((((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)")))) - max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="taskDuration", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_sum{track="stable"}[48h]),
           "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))))) / sqrt(clamp_min(sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_squares_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace,
           rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) - (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision)
           (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)")))) ^ 2, 1e-9) * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_duration_seconds_count{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace",
-          "$1", "exported_namespace", "(.+)"))) < 86400)
+          "$1", "exported_namespace", "(.+)"))) < 86400) unless on (namespace, rollout) (time() - max by (namespace, rollout) (label_replace(max_over_time(timestamp(agentrollout_past_guard{metric!=""})[24h:1m]), "namespace", "$1", "exported_namespace", "(.+)")) + 60 < (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)")))))
         instant: true
         range: false
         refId: A
@@ -598,7 +706,7 @@ groups:
     for: 15m
     labels:
       metric: taskDuration
-      severity: critical
+      severity: warning
     noDataState: OK
     title: AgentRolloutRegression taskDuration
     uid: agentrolloutregression-taskduration
@@ -609,10 +717,11 @@ groups:
     data:
     - datasourceUid: prometheus
       model:
-        expr: (((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)")))) - max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="tokenUsage", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_sum{track="stable"}[48h]),
+        expr: ((((sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)")))) - max by (namespace, rollout) (label_replace(agentrollout_check_limit{metric="tokenUsage", limit="tolerance"}, "namespace", "$1", "exported_namespace", "(.+)")) * (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_sum{track="stable"}[48h]),
           "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))))) / sqrt(clamp_min(sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_squares_total{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum
           by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) - (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_sum{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) / sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace",
-          "$1", "exported_namespace", "(.+)")))) ^ 2, 1e-9) * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400)
+          "$1", "exported_namespace", "(.+)")))) ^ 2, 1e-9) * (1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[24h]), "namespace", "$1", "exported_namespace", "(.+)")) and on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30) + 1 / (sum by (namespace, rollout) (sum by (namespace, rollout, revision) (label_replace(increase(agentrollout_task_tokens_count{track="stable"}[48h]), "namespace", "$1", "exported_namespace", "(.+)")) unless on (namespace, rollout, revision) max by (namespace, rollout, revision) (label_replace(agentrollout_info, "namespace", "$1", "exported_namespace", "(.+)"))) >= 30))) and (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)"))) < 86400) unless on (namespace,
+          rollout) (time() - max by (namespace, rollout) (label_replace(max_over_time(timestamp(agentrollout_past_guard{metric!=""})[24h:1m]), "namespace", "$1", "exported_namespace", "(.+)")) + 60 < (time() - max by (namespace, rollout) (label_replace(agentrollout_last_conclusion_timestamp_seconds{result="Promoted"}, "namespace", "$1", "exported_namespace", "(.+)")))))
         instant: true
         range: false
         refId: A
@@ -638,7 +747,7 @@ groups:
     for: 15m
     labels:
       metric: tokenUsage
-      severity: critical
+      severity: warning
     noDataState: OK
     title: AgentRolloutRegression tokenUsage
     uid: agentrolloutregression-tokenusage

@@ -18,6 +18,9 @@ CHART = Path(__file__).resolve().parent.parent / "charts" / "agentrollout"
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _DURATION: Schema = {"type": "string", "pattern": DURATION}
 _STRINGS: Schema = {"type": "object", "additionalProperties": {"type": "string"}}
+_POSITIVE: Schema = {"type": "integer", "minimum": 1}
+_NOT_EMPTY: Schema = {"type": "string", "minLength": 1}
+_QUALIFIED = f"{DNS_LABEL.strip('^$')}/{DNS_LABEL.strip('^$')}"
 _OBJECTS: Schema = {"type": "array", "items": {"type": "object", "required": ["name"]}}
 
 
@@ -38,7 +41,15 @@ _BY_NAME: dict[str, Schema] = {
     "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
     "logFormat": {"enum": ["json", "text"]},
     "maxConcurrent": {"type": "integer", "minimum": 0},
-    "replicas": {"type": "integer", "minimum": 1},
+    **dict.fromkeys(("replicas", "expectedRollouts"), _POSITIVE),
+    **dict.fromkeys(("schedule", "timeZone"), _NOT_EMPTY),
+    "rollouts": {
+        "type": "array",
+        "uniqueItems": True,
+        "items": {"type": "string", "pattern": f"^{_QUALIFIED}$"},
+    },
+    "scenarios": {"type": "array", "items": {"type": ["string", "integer"], "pattern": DNS_LABEL}},
+    "natsStatefulSet": {"type": "string", "pattern": f"^({_QUALIFIED})?$"},
     "resources": _closed(requests={"type": "object"}, limits={"type": "object"}),
     "namespaces": {
         "type": "array",

@@ -14,7 +14,7 @@ from rollout_cli import reference as command_line
 from rollout_monitoring.fleet import fleet_dashboard
 from rollout_monitoring.rollout import rollout_dashboard
 from rollout_monitoring.rule_files import grafana_alerts, prometheus_rules
-from rollout_operator.permissions import LEASE_RULES, RULES
+from rollout_operator.permissions import DRILL_RULES, LEASE_RULES, RULES
 from rollout_sandbox.example.manifests import prompt, rollout
 from rollout_sandbox.example.prompts import FIRST
 
@@ -56,7 +56,7 @@ FILES |= {
     if name == "manifests/crd.yaml" or name.startswith("monitoring/")
 } | {
     "charts/agentrollout/generated/permissions.yaml": lambda: as_yaml(
-        {"served": RULES, "lease": LEASE_RULES}
+        {"served": RULES, "lease": LEASE_RULES, "drills": DRILL_RULES}
     ),
     "charts/agentrollout/values.schema.json": values_schema,
     "manifests/install.yaml": lambda: as_yaml(*plain_install()),

@@ -1,7 +1,8 @@
 """What a run of drills found. It is stored, and holds no payload."""
 
-from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, ValidationError
 
 from rollout_api.model import Stored
 
@@ -22,7 +23,7 @@ class DrillResult(Stored):
     seconds: float = 0
     revision: str | None = None
     """In the ConfigMap, where a result may be an earlier run's. So is `began_at`."""
-    began_at: datetime | None = None
+    began_at: AwareDatetime | None = None
 
 
 class DrillRun(Stored):
@@ -30,5 +31,13 @@ class DrillRun(Stored):
     namespace: str
     rollout: str
     revision: str
-    began_at: datetime
+    began_at: AwareDatetime
     results: tuple[DrillResult, ...]
+
+
+def stored_run(config_map: dict[str, Any] | None) -> DrillRun | None:
+    """None if there is no such ConfigMap, or it holds something else."""
+    try:
+        return DrillRun.model_validate_json(((config_map or {}).get("data") or {})[DRILLS_KEY])
+    except (KeyError, ValidationError):
+        return None

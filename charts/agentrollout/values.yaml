@@ -78,6 +78,39 @@ router:
   volumes: []
   volumeMounts: []
 
+# A CronJob that runs the chaos drills of docs/chaos.md.
+drills:
+  enabled: false
+  schedule: "0 3 1 * *"
+  timeZone: Etc/UTC
+  # Each as NAMESPACE/NAME. They run side by side. Empty: all that have spec.drills, in turn.
+  rollouts: []
+  # By name or number. Empty: all.
+  scenarios: []
+  failFast: false
+  # For one rollout's drills.
+  timeout: 120m
+  # With no `rollouts`: how many the Job's deadline has time for.
+  expectedRollouts: 10
+  # Drills on real objects, which must also have the annotation agentrollout.dev/allow-chaos.
+  # pod-kill kills a stable pod of each of `rollouts`.
+  onProduction: false
+  # NAMESPACE/NAME. nats-node-loss deletes one of its pods. It takes exactly one of `rollouts`.
+  natsStatefulSet: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  serviceAccountAnnotations: {}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  env: []
+  volumes: []
+  volumeMounts: []
+
 # The first three need the Prometheus Operator. `labels` are what your Prometheus selects them by.
 serviceMonitor:
   # Scrapes the operator and the routers.

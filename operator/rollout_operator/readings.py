@@ -1,9 +1,12 @@
 """What a pass shows of one rollout, as numbers. Only `info` has a label that users can grow."""
 
+import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple, get_args
 
 from rollout_api.candidate import Candidate
+from rollout_api.drill_results import DrillRun
 from rollout_api.metrics import Rulebook
 from rollout_api.status import Phase, Result, Status
 from rollout_api.verdict import Check
@@ -11,6 +14,9 @@ from rollout_operator.planning.steps import rejection
 from rollout_operator.planning.validating import past_guard
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
+
+_DRILL_NAME = re.compile(r"[a-z0-9-]{1,40}")
+_MOST_DRILLS = 24
 
 LAST_PASS = "last_pass_timestamp_seconds"
 MEANINGS = {
@@ -44,6 +50,9 @@ MEANINGS = {
     "lane_tasks": "Tasks by `track` and `state`: queued, in_hand, and for stable at_origin",
     "lane_deliveries_total": "Deliveries to pods, by `track`",
     "dead_letters": "Tasks that used up their deliveries on stable",
+    "drill_result": "1 for the `state` of each `drill`'s last result",
+    "drill_timestamp_seconds": "When the run that gave each `drill`'s last result began",
+    "drills_timestamp_seconds": "When the last run of drills began, or 0 if there was none",
 }
 
 
@@ -72,6 +81,8 @@ def read(sighting: Sighting, now: float) -> Iterator[Reading]:
     yield from _comparison(status)
     if world.queues:
         yield from _queues(world.queues)
+    if sighting.spec.drills:
+        yield from _drills(sighting.drills)
 
 
 def _flag(name: str, reason: str | None) -> Reading:
@@ -159,3 +170,15 @@ def _queues(queues: Queues) -> Iterator[Reading]:
         yield Reading("lane_tasks", lane.queued, {"track": track, "state": "queued"})
         yield Reading("lane_tasks", lane.in_hand, {"track": track, "state": "in_hand"})
         yield Reading("lane_deliveries_total", lane.deliveries, {"track": track})
+
+
+def _drills(run: DrillRun | None) -> Iterator[Reading]:
+    yield Reading("drills_timestamp_seconds", run.began_at.timestamp() if run else 0)
+    if not run:
+        return
+    # Whoever may write a ConfigMap in the namespace can put anything there.
+    results = {each.drill: each for each in run.results if _DRILL_NAME.fullmatch(each.drill)}
+    for result in islice(results.values(), _MOST_DRILLS):
+        drill, began_at = {"drill": result.drill}, result.began_at or run.began_at
+        yield Reading("drill_result", 1, drill | {"state": result.state})
+        yield Reading("drill_timestamp_seconds", began_at.timestamp(), drill)

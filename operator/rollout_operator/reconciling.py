@@ -12,6 +12,7 @@ from kubernetes.aio.client import ApiClient
 
 from rollout_api import keys
 from rollout_api.connections import Connections
+from rollout_api.drill_results import drills_name, stored_run
 from rollout_api.spec import Spec
 from rollout_api.status import Status
 from rollout_backends.names import Names
@@ -21,7 +22,7 @@ from rollout_operator.children import Owner
 from rollout_operator.edge.applying import apply, publish_report, record, tear_down
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.brokers import Broker
-from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
+from rollout_operator.edge.kube import CONFIG_MAPS, ROLLOUTS, Kube, KubeError
 from rollout_operator.edge.looking import to_milliseconds
 from rollout_operator.edge.observing import observe
 from rollout_operator.edge.passes import Memory, Pass
@@ -93,7 +94,11 @@ class Reconciler:
 
     def users_of(self, namespace: str, config_map: str) -> list[Names]:
         memories = self._memories.get(namespace, {})
-        return [names for names, memory in memories.items() if config_map in memory.config_maps]
+        return [
+            names
+            for names, memory in memories.items()
+            if config_map in memory.config_maps or config_map == drills_name(names.rollout)
+        ]
 
     async def reconcile(
         self, names: Names, wake: Callable[[], None], is_woken: bool
@@ -136,6 +141,9 @@ class Reconciler:
         if former and former.uid != rollout["metadata"]["uid"]:
             await former.stop_check()
         this = self._begin(kube, names, rollout, wake)
+        drills = None
+        if this.spec.drills:
+            drills = stored_run(await kube.get(CONFIG_MAPS, drills_name(names.rollout)))
         now = to_milliseconds(datetime.now(UTC))
         mark = await mark_lanes(this)
         archive = await Archive.open(this)
@@ -153,8 +161,9 @@ class Reconciler:
                 with contextlib.suppress(KubeError):
                     await publish_report(this, planned.report)
             rollout = await kube.write_status(rollout, planned.status.to_wire())
+        sighting = Sighting(this.spec, planned.status, observation.world, planned.events, drills)
         for witness in self._witnesses:
-            witness.see(Sighting(this.spec, planned.status, observation.world, planned.events))
+            witness.see(sighting)
         try:
             if planned.targets.tear_down and await tear_down(this, observation, now):
                 if world.deleted_at or (planned.status.release and planned.status.release.done):

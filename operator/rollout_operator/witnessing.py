@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from rollout_api.drill_results import DrillRun
 from rollout_api.spec import Spec
 from rollout_api.status import Status
 from rollout_backends.names import Names
@@ -16,6 +17,8 @@ class Sighting:
     status: Status
     world: World
     events: tuple[Event, ...]
+    drills: DrillRun | None = None
+    """They decide nothing, so they are no part of the world."""
 
 
 class Witness(Protocol):

@@ -5,11 +5,12 @@ from typing import Literal
 
 from rollout_api.metrics import Metric
 from rollout_monitoring.promql import FLEET, OPERATORS, ROLLOUT, ROUTER_CONNECTIONS
-from rollout_monitoring.regression import STANDARD_ERRORS
+from rollout_monitoring.regression import PAST_GUARD_SINCE_PROMOTION, STANDARD_ERRORS
 
 # Not `$labels`, which some versions of Grafana take for an environment variable.
 _WHO = "{{ .Labels.namespace }}/{{ .Labels.rollout }}"
 _REASON = "{{ .Labels.reason }}"
+_DRILLS_DUE_DAYS = 35  # The chart's schedule is monthly.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ def _spilled_share() -> str:
     return f"({share} and {FLEET.gauge('weight_ratio')} > 0)"
 
 
+def _drills_in(state: str) -> str:
+    return FLEET.gauge("drill_result", f'state="{state}"', by="drill")
+
+
 _ALERTS = (
     Alert(
         "AgentRolloutRolledBack",
@@ -147,6 +152,27 @@ _ALERTS = (
         "15m",
     ),
     Alert(
+        "AgentRolloutDrillFailed",
+        f"{_WHO} failed the drill {{{{ .Labels.drill }}}}.",
+        _drills_in("Failed"),
+        0,
+        "0s",
+    ),
+    Alert(
+        "AgentRolloutDrillNotRun",
+        f"Some drills of {_WHO} could not be carried out.",
+        f"count by ({ROLLOUT}) ({_drills_in('NotRun')})",
+        0,
+        "1h",
+    ),
+    Alert(
+        "AgentRolloutDrillsOverdue",
+        f"{_WHO} has had no drills for {_DRILLS_DUE_DAYS} days, or never.",
+        f"(time() - {FLEET.gauge('drills_timestamp_seconds')})",
+        _DRILLS_DUE_DAYS * 24 * 3600,
+        "1h",
+    ),
+    Alert(
         "AgentRolloutNotReconciled",
         f"The operator has not finished a pass over {_WHO} lately.",
         _since_last_pass(),
@@ -177,10 +203,9 @@ _REGRESSIONS = tuple(
     Alert(
         "AgentRolloutRegression",
         f"Since its promotion, {_WHO} is past its tolerance for {metric}.",
-        query,
+        f"({query} unless on ({ROLLOUT}) {PAST_GUARD_SINCE_PROMOTION})",
         4,
         "15m",
-        severity="critical",
         metric=metric,
     )
     for metric, query in STANDARD_ERRORS.items()

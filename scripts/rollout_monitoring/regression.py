@@ -58,6 +58,15 @@ def _mean(metric: Metric, histogram: str) -> str:
     return _while_watched(f"{after} - {_tolerance(metric)} * {before}", variance, count)
 
 
+def _past_guard_since_promotion() -> str:
+    """On any metric, as one fault moves several. It outlasts a recovery, like the day's sums."""
+    past = FLEET.select("past_guard", 'metric!=""')
+    last_seen = FLEET.over("max", f"max_over_time(timestamp({past})[{_WATCH_HOURS}h:1m])")
+    # A scrape just after the promotion may still show the former revision's.
+    return f"(time() - {last_seen} + 60 < {since_last(FLEET, 'Promoted')})"
+
+
+PAST_GUARD_SINCE_PROMOTION = _past_guard_since_promotion()
 STANDARD_ERRORS = {
     Metric.COMPLETION_RATE: _rate(Metric.COMPLETION_RATE, "completed", sign="-"),
     Metric.ERROR_RATE: _rate(Metric.ERROR_RATE, "errored"),

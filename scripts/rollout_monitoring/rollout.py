@@ -101,6 +101,15 @@ def _live() -> Rows:
     ]
 
 
+def _drills() -> Rows:
+    ran_at = _ONE.gauge("drill_timestamp_seconds", by="drill")
+    columns = {
+        "_state": _ONE.gauge("drill_result", by="drill, state"),
+        "Days ago": f"round((time() - {ran_at}) / 86400, 0.1)",
+    }
+    return ["Chaos drills", [Panel("Each drill's last result", columns, kind="table")]]
+
+
 def rollout_dashboard() -> str:
     revisions = _ONE.gauge("info", by="revision, candidate")
     standing = [
@@ -121,5 +130,5 @@ def rollout_dashboard() -> str:
         label_variable("namespace", FLEET.gauge("info")),
         label_variable("rollout", Scope(suffix=_IN_NAMESPACE).gauge("info")),
     ]
-    rows = [standing, *_verdict(), *_flow(), *_live()]
+    rows = [standing, *_verdict(), *_flow(), *_drills(), *_live()]
     return dashboard("rollout", "agentrollout: one rollout", rows, variables)

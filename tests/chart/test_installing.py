@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from rendered_chart import CHART, EVERYTHING, LEAST, ROOT, render
+from rendered_chart import CHART, EVERYTHING, LEAST, ROOT, pod_template, render
 from rollout_api.crd import build_crd
-from rollout_operator.permissions import LEASE, NAMESPACE, RULES
+from rollout_operator.permissions import DRILL_RULES, LEASE, NAMESPACE, RULES
 from rollout_sandbox.control_plane import ControlPlane
 from rollout_sandbox.errors import SandboxError
 from rollout_sandbox.helm import helm
@@ -39,7 +39,7 @@ def pods_of(objects):
         {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"]}
         | {"metadata": template["metadata"] | workload["metadata"]}
         for workload in objects
-        if (template := workload.get("spec", {}).get("template"))
+        if (template := pod_template(workload))
     ]
 
 
@@ -62,14 +62,25 @@ def allowed(cluster, home, account, questions):
     return [q for q, answer in zip(questions, answers, strict=True) if answer == "true"]
 
 
-def assert_rights(cluster, home, served, others):
-    def work_in(namespaces):
-        return [
-            (n, r["apiGroups"][0], r["resources"][0], r["verbs"][0])
-            for n in namespaces
-            for r in RULES
-        ]
+def work_in(namespaces, rules=RULES):
+    return [
+        (n, r["apiGroups"][0], r["resources"][0], r["verbs"][0]) for n in namespaces for r in rules
+    ]
 
+
+def assert_drills_rights(cluster, home, served, others, also=(), but_not=()):
+    wanted = [*work_in(served, DRILL_RULES), *also]
+    unwanted = [
+        *work_in(others, DRILL_RULES),
+        (served[0], "", "secrets", "get"),
+        (served[0], "agentrollout.dev", "agentrollouts", "patch"),  # It could opt itself in.
+        (served[0], "apps", "statefulsets", "get"),
+        *but_not,
+    ]
+    assert allowed(cluster, home, "drills", wanted + unwanted) == wanted
+
+
+def assert_rights(cluster, home, served, others):
     lease = ("coordination.k8s.io", "leases", "patch")
     wanted = [*work_in(served), (home, *lease, LEASE)]
     unwanted = [
@@ -88,11 +99,15 @@ def test_every_option_is_accepted_and_holds_the_operator_to_its_namespaces(clust
     objects = [o for o in rendered if not re.search("coreos|apiextensions", o["apiVersion"])]
     create(cluster, objects)
     pods = pods_of(objects)
-    assert create(cluster, pods, "--dry-run=server").count("created") == 3
+    assert create(cluster, pods, "--dry-run=server").count("created") == 4
     del pods[0]["spec"]["securityContext"]
     with pytest.raises(SandboxError, match="violates PodSecurity"):
         create(cluster, pods[:1], "--dry-run=server")
     assert_rights(cluster, "listed", EVERYTHING["namespaces"], ["default", "listed", ""])
+
+    assert_drills_rights(cluster, "listed", EVERYTHING["namespaces"], ["default", "listed", ""])
+    by_hand = ("create", "job", "now", "--from=cronjob/agentrollout-drills", "--dry-run=server")
+    assert "created" in cluster.kubectl(*by_hand, "--namespace=listed")
 
     kubeconfig = cluster.service_account_kubeconfig("listed", "agentrollout-operator")
 
@@ -105,6 +120,23 @@ def test_every_option_is_accepted_and_holds_the_operator_to_its_namespaces(clust
     cluster.kubectl("delete", "rolebindings", "--all", "-n", unreadable)
     assert uninstall_hook(deleted) == 0
     assert uninstall_hook(unreadable) != 0
+
+
+def test_drills_may_touch_only_the_rollouts_and_the_nats_pods_that_are_named(cluster):
+    for name in ("drilling", "shop", "messaging"):
+        cluster.kubectl("create", "namespace", name)
+    drills = {"enabled": True, "rollouts": ["shop/support"], "natsStatefulSet": "messaging/nats"}
+    rendered = render({"drills": drills}, "drilling")
+    create(cluster, [o for o in rendered if "drills" in o["metadata"]["name"]])
+    kill, stateful_sets = ("messaging", "", "pods", "delete"), ("messaging", "apps", "statefulsets")
+    assert_drills_rights(
+        cluster,
+        "drilling",
+        ["shop"],
+        ["default", "messaging", ""],
+        also=[(*kill, "nats-2"), (*stateful_sets, "get", "nats")],
+        but_not=[(*kill, "redis-0"), (*stateful_sets, "patch", "nats")],
+    )
 
 
 def test_the_crd_is_upgraded_and_kept_and_the_plain_install_takes_over(cluster):

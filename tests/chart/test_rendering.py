@@ -5,7 +5,7 @@ import pytest
 import typer
 import yaml
 
-from rendered_chart import CHART, EVERYTHING, LEAST, OPEN, ROOT, find, render
+from rendered_chart import CHART, EVERYTHING, LEAST, OPEN, ROOT, find, pod_template, render
 from rollout_api.connections import Connections
 from rollout_cli.app import app
 from rollout_sandbox.errors import SandboxError
@@ -22,7 +22,8 @@ def everything():
 
 
 def pod(objects, component):
-    return find(objects, "Deployment", component)["spec"]["template"]
+    kind = "CronJob" if component == "drills" else "Deployment"
+    return pod_template(find(objects, kind, component))
 
 
 def connections(objects, component):
@@ -69,7 +70,11 @@ def test_options_reach_the_operator_and_the_hook(everything):
 
 @pytest.mark.parametrize(
     ("component", "secrets"),
-    [("operator", {"nats.eu", "us", "mimir", "chat"}), ("router", {"nats.eu", "us"})],
+    [
+        ("operator", {"nats.eu", "us", "mimir", "chat"}),
+        ("router", {"nats.eu", "us"}),
+        ("drills", {"nats.eu", "us"}),
+    ],
 )
 def test_a_pod_gets_only_the_secrets_that_it_needs(everything, component, secrets):
     spec = pod(everything, component)["spec"]

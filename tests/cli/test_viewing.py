@@ -12,6 +12,7 @@ import yaml
 from rollout_api.state import Fault
 from rollout_operator.planning.world import Workload
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
+from stored_drills import drills_config_map, result
 from stored_rollouts import real
 
 STATUS_CODES = {"Healthy": 0, "RolledBack": 1, "Degraded": 3}
@@ -193,3 +194,19 @@ def test_get_shows_a_regression_in_production(stored):
     shown = rows(stored(regressed()).run("get support").stdout)
     assert ["Healthy", "regressed"] in shown.values()
     assert "is past a guard" in " ".join(shown["Production"])
+
+
+def test_get_has_a_line_for_the_last_drills(stored, plane):
+    def line():
+        return " ".join(rows(rollout.run("get support", COLUMNS="200").stdout).get("Drills", ()))
+
+    rollout = stored("Healthy")
+    assert line() == ""
+    rollout.rollouts.change("support", lambda _: {"spec": {"isolation": {}, "drills": {}}})
+    assert line().startswith("No results yet.")
+    results = (result("a", "Passed"), result("[red]\x1b", "Failed"), result("c", "NotRun"))
+    text = json.dumps(drills_config_map("support", *results))
+    plane.kubectl("create", "-n", rollout.namespace, "-f-", stdin=text)
+    assert line() == (
+        r"1 passed, 1 failed ([red]\x1b), 1 not run. Last run: 2027-01-01, of revision abc."
+    )

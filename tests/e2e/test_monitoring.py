@@ -1,5 +1,6 @@
 """The dashboards and alerts, on a real Prometheus and Alertmanager, during real rollouts."""
 
+import json
 import math
 
 import pytest
@@ -9,6 +10,7 @@ import yaml
 from monitoring_files import dashboard_queries, groups_of, rules_of
 from rollout_api.keys import ANNOTATION_REQUEST
 from rollout_sandbox.alertmanager_server import AlertmanagerServer
+from stored_drills import drills_config_map, result
 from waiting import wait_for
 
 SHADOW = {"schedule": "@every 2s", "minDuration": "1s", "minPairs": 30, "concurrency": 16}
@@ -72,7 +74,9 @@ def test_every_query_has_data_and_a_rollback_reaches_alertmanager(sandbox, new_r
     rollout.use_agent({"agentrollout.dev/skip-analysis": "1"}).apply()
     rollout.wait_for_end(1)
 
-    rollout.use_agent(TOKENS=900).apply(isolation={}, shadow=SHADOW)
+    rollout.use_agent(TOKENS=900).apply(isolation={}, shadow=SHADOW, drills={})
+    drills = drills_config_map(rollout.name, result("a", "Failed"), result("b", "NotRun"))
+    rollout.kubectl("create", "--filename=-", stdin=json.dumps(drills))
     revision = rollout.wait(
         lambda s: s.comparison and s.comparison.verdict.pairs
     ).candidate.revision
@@ -86,6 +90,9 @@ def test_every_query_has_data_and_a_rollback_reaches_alertmanager(sandbox, new_r
     assert_all_have_data(sandbox, dashboard_queries(rollout.name, rollout.name) | alerts, rollout)
     for name in ("AgentRolloutRouterDown", "AgentRolloutOperatorDown"):
         assert numbers(sandbox, alerts[name], rollout) == [1]
+
+    rollout.kubectl("delete", "configmap", drills["metadata"]["name"])
+    wait_for(lambda: not numbers(sandbox, alerts["AgentRolloutDrillFailed"], rollout), 60)
 
     assert rollout.request("abort", candidate).accepted
     reason = rollout.wait_for_end(2).history[0].reason

@@ -117,6 +117,16 @@ def regressed(metric, **change):
     return Case(promotion(Work(), Work(**change)), WHO | {"metric": metric})
 
 
+def beside_guard(values):
+    errors = promotion(Work(), Work(errored=0.05))
+    return errors | {'past_guard{metric="completionRate"}': values, "past_guard": level(0)}
+
+
+def drilled(**states):
+    return {f'drill_result{{drill="{d}", state="{s}"}}': level(1) for d, s in states.items()}
+
+
+DAY = 86400
 ROUTED = {"router_tasks_total": rising(1)}
 CASES = {
     "RolledBack": {
@@ -185,6 +195,22 @@ CASES = {
         "a handful": Case(split(1, 0, spilled=0.1)),
         "rolled back": Case(split(95, 5, spilled=5, weight=changing(0.1, 0, 88))),
     },
+    "DrillFailed": {
+        "one": Case(drilled(a="Passed", b="Failed", c="NotRun"), WHO | {"drill": "b"}),
+        "none": Case(drilled(a="Passed", c="NotRun")),
+        "since passed": Case({'drill_result{drill="b", state="Failed"}': "1x80 stale"}),
+    },
+    "DrillNotRun": {
+        "one alert for all": Case(drilled(a="Passed", b="NotRun", c="NotRun"), WHO),
+        "none": Case(drilled(a="Passed", b="Failed")),
+        "run again soon": Case({'drill_result{drill="b", state="NotRun"}': "_x60 1x30"}),
+    },
+    "DrillsOverdue": {
+        "a month missed": Case({"drills_timestamp_seconds": level(-36 * DAY)}, WHO),
+        "a long month": Case({"drills_timestamp_seconds": level(-32 * DAY)}),
+        "caught up": Case({"drills_timestamp_seconds": changing(-36 * DAY, 0, 80)}),
+        "no drills": Case({"held": level(0)}),
+    },
     "NotReconciled": {
         "stale": Case({"last_pass_timestamp_seconds": level(0)}, WHO),
         "never": Case(ROUTED | {"operator_rollouts": level(3)}, WHO),
@@ -208,6 +234,11 @@ CASES = {
         "escalations": regressed("escalationRate", escalated=0.06),
         "slower": regressed("taskDuration", seconds=7),
         "costlier": regressed("tokenUsage", tokens=1400),
+        "the guard's alert has it": Case(beside_guard("_x60 1x30")),
+        "the guard's alert had it": Case(beside_guard("_x55 1x10 stale")),
+        "the former revision's guard": Case(
+            beside_guard("1x40 stale"), WHO | {"metric": "errorRate"}
+        ),
         "the same": Case(promotion(Work(), Work())),
         "better": Case(promotion(Work(), Work(errored=0, escalated=0, seconds=1, tokens=10))),
         "tolerated": Case(promotion(Work(1e6), Work(1e6, errored=0.0215, tokens=1140))),

@@ -5,21 +5,24 @@ import dataclasses
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from rollout_api.drill_results import DRILLS_KEY, stored_run
+from rollout_api.drills import Drills
 from rollout_operator.metrics import RolloutMetrics
 from rollout_operator.planning.world import Queues
 from rollout_operator.witnessing import Sighting
 from simulated_checks import CHECKS
 from simulated_phases import PHASES, in_phase, quick, regressed, shadowed
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, OWNER
+from stored_drills import BEGAN_AT_SECONDS, drills_config_map, result
 
 
 class Scraper:
     def __init__(self):
         self.metrics = RolloutMetrics()
 
-    def see(self, rollout, **world):
+    def see(self, rollout, drills=None, **world):
         seen = dataclasses.replace(rollout._observe(), **world)
-        self.metrics.see(Sighting(rollout.spec, rollout.status, seen, ()))
+        self.metrics.see(Sighting(rollout.spec, rollout.status, seen, (), stored_run(drills)))
         return self
 
     @property
@@ -120,3 +123,52 @@ def test_custom_and_advisory_metrics_are_shown_and_disabled_ones_are_not():
     assert scraper.value("check_limit", metric="refunded", limit="guard") == 3
     assert [scraper.value("check_advisory", metric=m) for m in ("refunded", "errorRate")] == [1, 0]
     assert scraper.value("check_limit", metric="tokenUsage", limit="guard") is None
+
+
+def drill_series(config_map, drills=Drills()):  # noqa: B008
+    rollout = in_phase("Healthy")
+    rollout.spec = rollout.spec.model_copy(update={"drills": drills})
+    return [
+        (
+            s.name.removeprefix("agentrollout_"),
+            s.labels.get("drill"),
+            s.labels.get("state"),
+            s.value,
+        )
+        for s in Scraper().see(rollout, config_map).samples
+        if "drill" in s.name
+    ]
+
+
+def test_each_drill_shows_its_last_result_and_when_that_was():
+    earlier = result("burst", "Failed", beganAt="1970-01-02T00:00:00Z")
+    stored = drills_config_map("support", result("pod-kill", "Passed"), earlier)
+    assert drill_series(stored) == [
+        ("drill_result", "pod-kill", "Passed", 1),
+        ("drill_result", "burst", "Failed", 1),
+        ("drill_timestamp_seconds", "pod-kill", None, BEGAN_AT_SECONDS),
+        ("drill_timestamp_seconds", "burst", None, 86400),
+        ("drills_timestamp_seconds", None, None, BEGAN_AT_SECONDS),
+    ]
+    assert drill_series(stored, drills=None) == []
+
+
+@pytest.mark.parametrize(
+    "config_map",
+    [
+        None,
+        {"data": None},
+        {"data": {DRILLS_KEY: "[" * 10_000}},
+        drills_config_map("support", result("burst", "Splendid")),
+        drills_config_map("support", beganAt="0001-01-01T00:00:00"),
+    ],
+)
+def test_drills_with_no_readable_result_were_never_run(config_map):
+    assert drill_series(config_map) == [("drills_timestamp_seconds", None, None, 0)]
+
+
+def test_the_drills_series_are_bounded_whatever_is_stored():
+    names = ['a"} 1\n', "x" * 41, "", "twice", "twice", *(f"d{n}" for n in range(1000))]
+    series = drill_series(drills_config_map("support", *(result(n, "Failed") for n in names)))
+    shown = [drill for name, drill, *_ in series if name == "drill_result"]
+    assert shown == ["twice", *(f"d{n}" for n in range(23))]

@@ -26,6 +26,7 @@ from rollout_operator.metrics import RolloutMetrics
 from rollout_operator.reconciling import Reconciler
 from rollout_sandbox.control_plane import ControlPlane
 from rollout_sandbox.nats_server import NatsServer
+from stored_drills import BEGAN_AT_SECONDS, drills_config_map, result
 from waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "manifests/examples/minimal.yaml"
@@ -54,7 +55,7 @@ class Idle:
     def __init__(self, api, brokers, connections):
         self.names = Names("default", f"agent{next(_numbers)}")
         self.api, self.kube = api, Kube(api, "default")
-        self.jetstream = brokers["default"].jetstream
+        self.brokers, self.jetstream = brokers, brokers["default"].jetstream
         self.connections, self.metrics = connections, RolloutMetrics()
         self.reconciler = Reconciler(
             api, brokers, connections, Stores(connections), timedelta(seconds=30), [self.metrics]
@@ -131,6 +132,22 @@ async def test_an_event_gets_a_whole_pass_that_writes_nothing(idle, api_calls):
     assert not await idle.rests(is_woken=True)
     assert api_calls == ["GET"] * 5
     assert await idle.rests()
+
+
+async def test_drill_results_wake_a_rollout_and_outlast_its_rest_and_a_restart(idle):
+    name = idle.names.rollout
+    await idle.kube.patch(ROLLOUTS, name, {"/spec/isolation": {}, "/spec/drills": {}})
+    await idle.rests(is_woken=True)
+    assert idle.series("drills_timestamp_seconds") == 0
+    await idle.kube.create(CONFIG_MAPS, drills_config_map(name, result("burst", "Failed")))
+    assert idle.reconciler.users_of("default", f"{name}-drills") == [idle.names]
+    await idle.rests(is_woken=True)
+    await eventually(idle.rests)
+    assert idle.series("drill_result") == 1
+
+    restarted = Idle(idle.api, idle.brokers, idle.connections)
+    await restarted.reconciler.reconcile(idle.names, lambda: None, True)
+    assert restarted.series("drill_timestamp_seconds") == BEGAN_AT_SECONDS
 
 
 async def test_a_task_shows_in_the_backlog_at_the_next_timer(idle):

@@ -55,6 +55,8 @@ EVERYTHING = {
     "uninstall": {"timeout": "30m"},
     "operator": _PLACED,
     "router": _PLACED,
+    "drills": {name: value for name, value in _PLACED.items() if name != "replicas"}
+    | {"enabled": True},
     "serviceMonitor": _ON,
     "podMonitor": _ON | {"port": "telemetry", "interval": "5s"},
     "prometheusRule": _ON,
@@ -71,6 +73,11 @@ def render(values, namespace="system"):
     command = ("template", CHART, f"--namespace={namespace}", "--values=-")
     text = helm(*command, stdin=json.dumps(LEAST | {"crd": {"install": False}} | values))
     return [document for document in yaml.safe_load_all(text) if document]
+
+
+def pod_template(workload):
+    spec = workload.get("spec", {})
+    return spec.get("jobTemplate", workload).get("spec", {}).get("template")
 
 
 def find(objects, kind, name):

@@ -4,19 +4,8 @@
 {{- $name := index . 1 }}
 {{- $own := get $root.Values $name }}
 {{- $config := include "agentrollout.config" (list $root $name) }}
-{{- $secrets := include "agentrollout.secrets" $config | fromJsonArray }}
 {{- $selector := include "agentrollout.selector" $name | fromYaml -}}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "agentrollout.metadata" (list $root $name (dict "annotations" $own.serviceAccountAnnotations)) }}
-automountServiceAccountToken: {{ eq $name "operator" }}
----
-apiVersion: v1
-kind: ConfigMap
-{{ include "agentrollout.metadata" (list $root $name) }}
-data:
-  connections.yaml: |
-    {{- $config | nindent 4 }}
+{{ include "agentrollout.accountAndConfig" (list $root $name $config) }}
 ---
 apiVersion: v1
 kind: Service
@@ -94,23 +83,6 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml $own.resources | nindent 12 }}
-          volumeMounts:
-            - {name: connections, mountPath: /etc/agentrollout, readOnly: true}
-            {{- /* Whole, because a subPath never sees a rotation. */}}
-            {{- range $number, $secret := $secrets }}
-            - {name: secret-{{ $number }}, mountPath: {{ print "/secrets/" $secret | quote }}, readOnly: true}
-            {{- end }}
-            {{- with $own.volumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-      volumes:
-        - name: connections
-          configMap: {name: agentrollout-{{ $name }}}
-        {{- range $number, $secret := $secrets }}
-        - name: secret-{{ $number }}
-          secret: {secretName: {{ quote $secret }}}
-        {{- end }}
-        {{- with $own.volumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+          {{- include "agentrollout.volumeMounts" (list $root $name $config) | nindent 10 }}
+      {{- include "agentrollout.volumes" (list $root $name $config) | nindent 6 }}
 {{- end }}

@@ -39,10 +39,10 @@
 {{- end }}
 {{- end }}
 
-{{/* Takes the root and a component's name. A router is given only what NATS needs. */}}
+{{/* Takes the root and a component's name. All but the operator are given only what NATS needs. */}}
 {{- define "agentrollout.config" -}}
 {{- $all := include "agentrollout.connections" (first .) | fromYaml }}
-{{- ternary (pick $all "nats") $all (eq (last .) "router") | toYaml }}
+{{- ternary (pick $all "nats") $all (ne (last .) "operator") | toYaml }}
 {{- end }}
 
 {{/* Takes a connections file, and gives the names of the Secrets in its paths. */}}

@@ -27,9 +27,11 @@ _PHASE_COLOURS = {
 }
 
 
-def overview(standing: Standing, deployments: list[Document]) -> RenderableType:
+def overview(
+    standing: Standing, deployments: list[Document], drills: str | None = None
+) -> RenderableType:
     status = standing.status
-    parts: list[RenderableType] = [_heading(standing), _facts(standing)]
+    parts: list[RenderableType] = [_heading(standing), _facts(standing, drills)]
     if status.stable and not (status.release and status.release.done):
         parts += ["", _tracks(standing, deployments)]
     if status.check:
@@ -60,7 +62,7 @@ def _heading(standing: Standing) -> Text:
     )
 
 
-def _facts(standing: Standing) -> Table:
+def _facts(standing: Standing, drills: str | None) -> Table:
     status, candidate = standing.status, standing.status.candidate
     dead_letters = standing.condition("DeadLetters", only_if_true=True)
     leftover = standing.condition("Leftover", only_if_true=True)
@@ -75,6 +77,7 @@ def _facts(standing: Standing) -> Table:
         "Last": not candidate and status.history and status.history[0].describe(),
         "Lanes lost": lanes_lost and lanes_lost.message,
         "Production": validated and validated.message,
+        "Drills": drills,
         "Dead letters": dead_letters and dead_letters.message,
         "Leftover": leftover and leftover.message,
         "Unanswered": standing.unanswered,
