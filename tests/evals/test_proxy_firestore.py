@@ -123,7 +123,7 @@ async def test_each_write_of_a_batch_mends_or_fails_alone(proxy):
     batch.create(database.document(STATE), SOUND)
     batch.set(database.document(other), SOUND)
     request = {"database": database._database_string, "writes": batch._write_pbs}
-    await database._firestore_api.batch_write(request, **ONCE)
+    await database._firestore_api.batch_write(request, metadata=database._rpc_metadata, **ONCE)
     assert [await read(proxy), await read(proxy, other)] == [SPOILED, SOUND]
 
 

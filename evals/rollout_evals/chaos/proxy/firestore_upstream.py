@@ -34,9 +34,7 @@ async def open_channel(upstream: str) -> Any:
         credentials, _ = await asyncio.wait_for(finding, _LOGIN_SECONDS)
     except (GoogleAuthError, TimeoutError):
         raise SetupError("it has no Application Default Credentials for Firestore") from None
-    return grpc_helpers_async.create_channel(  # type: ignore[no-untyped-call]
-        f"{GOOGLE}:443", credentials, options=ANY_SIZE
-    )
+    return grpc_helpers_async.create_channel(f"{GOOGLE}:443", credentials, options=ANY_SIZE)
 
 
 def passed_on(metadata: Metadata, upstream: str) -> Metadata:
