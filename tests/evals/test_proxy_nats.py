@@ -168,8 +168,8 @@ async def test_logins_on_the_second_server_of_a_list(tmp_path, users, in_url, op
     ("scheme", "more"), [("nats", ""), ("tls", ""), ("tls", "handshake_first: true")]
 )
 async def test_tls_ends_at_the_proxy(tmp_path, keys, scheme, more, monkeypatch):
-    monkeypatch.setattr(nats_upstream, "SILENCE_SECONDS", 0.1)
     server = NatsServer(tmp_path, config=with_tls(keys, more), jetstream=False)
+    monkeypatch.setattr(nats_upstream, "SILENCE_SECONDS", 0.1 if more else 30)
     if more:  # It greets nobody.
         server._ready = lambda: "Server is ready" in (tmp_path / "nats-server.log").read_text()
     with server:
@@ -199,8 +199,11 @@ async def test_tls_that_cannot_end_at_the_proxy_is_named(tmp_path, keys, monkeyp
         assert "does not trust" in await cause_of_failure(server.url)
 
 
-async def test_a_login_for_tls_never_goes_out_in_plain_text(server):
-    assert "TLS" in await cause_of_failure(server.url.replace("nats://", "tls://hunter2@"))
+async def test_a_login_for_tls_never_goes_out_in_plain_text(server, monkeypatch):
+    monkeypatch.setattr(nats_upstream, "SILENCE_SECONDS", 30)
+    assert "offers no TLS" in await cause_of_failure(
+        server.url.replace("nats://", "tls://hunter2@")
+    )
 
 
 @pytest.mark.parametrize(

@@ -62,12 +62,16 @@ class Upstream:
         raise UnreachableError(cause)
 
     async def _greeted_by(self, server: _Server) -> Link:
-        if server.wants_tls:
-            with contextlib.suppress(TimeoutError):
+        if not server.wants_tls:
+            return await self._open(server)
+        with contextlib.suppress(TimeoutError):
+            return await self._open(server, patience=SILENCE_SECONDS)
+        try:
+            return await self._open(server, tls_first=True)
+        except OSError:
+            with contextlib.suppress(TimeoutError):  # It may only have been slow.
                 return await self._open(server, patience=SILENCE_SECONDS)
-            with contextlib.suppress(ssl.SSLError):
-                return await self._open(server, tls_first=True)
-        return await self._open(server)
+            raise
 
     async def _open(
         self, server: _Server, patience: float | None = None, tls_first: bool = False
@@ -82,6 +86,8 @@ class Upstream:
                     "NATS demands a client certificate, which the fault proxy cannot present"
                 )
             if not tls_first and (server.wants_tls or info.get("tls_required")):
+                if not (info.get("tls_required") or info.get("tls_available")):
+                    raise UnreachableError("the NATS upstream is tls://, and NATS offers no TLS")
                 await writer.start_tls(self._tls, server_hostname=server.host)
         except BaseException:
             writer.transport.abort()
@@ -117,7 +123,9 @@ def _explain(error: Exception) -> str:
                 "expired, or comes from a private authority"
             )
         case ssl.SSLError():
-            return "the fault proxy's TLS handshake with NATS failed"
+            return (
+                "the fault proxy's TLS handshake with NATS failed, perhaps for a client certificate"
+            )
         case ValueError():
             return "the NATS upstream does not greet as a NATS server does"
     return f"the fault proxy cannot reach NATS ({type(error).__name__})"
