@@ -2,13 +2,22 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rollout_cli.cluster_options import Everywhere, Target, on_cluster, seconds_in
 from rollout_cli.errors import Exit, InputError
-from rollout_cli.serving import Config, NatsUrl
+from rollout_cli.serving import Config, NatsUrl, read_connections
+
+if TYPE_CHECKING:
+    from rollout_api.connections import Connections
+    from rollout_cli.cluster.api_server import Document
+    from rollout_cli.cluster.rollouts import Rollouts
+    from rollout_cli.drilling.outcomes import Outcome
+    from rollout_cli.report_files import ReportFiles
+
+_LONGEST_SECONDS = 7 * 24 * 60 * 60
 
 
 class Form(StrEnum):
@@ -61,4 +70,57 @@ def run(
     Exits with 0 if a drill passed and none failed, 1 if one failed, 3 if one could not be carried
     out, 5 at the time limit, and 2 for bad input.
     """
-    raise InputError(f"Not ready: {seconds_in(timeout)}")
+    import asyncio
+
+    from rollout_cli.drilling import dry_run as dry
+    from rollout_cli.drilling.options import Options, chosen_drills, operators_image
+    from rollout_cli.drilling.running import run_each
+    from rollout_cli.report_files import ReportFiles
+
+    if (name is None) != (every or everywhere):
+        raise InputError("Name one rollout, or pass --all or --all-namespaces.")
+    if not 0 < (seconds := seconds_in(timeout)) <= _LONGEST_SECONDS:
+        raise InputError("--timeout must be above zero, and at most 168h.")
+    drills, are_named = chosen_drills(scenarios), scenarios is not None
+    files = ReportFiles({"json": json, "junit": junit}, inputs=(config, target.kubeconfig))
+    rollouts = target.connect()
+    listed = _with_drills(rollouts, everywhere) if name is None else [rollouts.get(name)]
+    if dry_run:
+        plans = [dry.plan(rollouts, each, revision, drills, seconds) for each in listed]
+        return dry.show(plans, output, are_named=are_named)
+    connections = _connections(config, nats_url)
+    image = (image or "").strip() or operators_image(rollouts.api)
+    options = Options(drills, are_named, seconds, fail_fast, image, connections)
+    return _report(asyncio.run(run_each(rollouts, listed, revision, options)), output, files)
+
+
+def _with_drills(rollouts: "Rollouts", everywhere: bool) -> "list[Document]":
+    found = [each for each in rollouts.every(everywhere=everywhere) if "drills" in each["spec"]]
+    if not found:
+        where = "any namespace" if everywhere else f"namespace {rollouts.namespace}"
+        raise InputError(f"No rollout in {where} has spec.drills.")
+    return found
+
+
+def _connections(config: Path | None, nats_url: str | None) -> "Connections":
+    from rollout_api.connections import ConfigurationError
+
+    try:
+        return read_connections(config, nats_url, None)
+    except ConfigurationError as error:
+        raise InputError(" ".join(str(error).split())) from None
+
+
+def _report(outcomes: "list[Outcome]", output: Form, files: "ReportFiles") -> Exit:
+    from rollout_cli.drilling.outcomes import exit_code
+    from rollout_cli.output import answer, remark, serialized
+    from rollout_cli.reports import drills as report
+
+    document = report.document(outcomes)
+    answer(output, document, *report.lines(outcomes))
+    for outcome in outcomes:
+        for _, message in outcome.problems:
+            remark(f"Error: {outcome.names}: {message}")
+    texts = {"json": serialized(document, "json"), "junit": report.as_xml(outcomes)}
+    files.write(texts.__getitem__)
+    return exit_code(outcomes)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from agentrollout import contract
 from rollout_api import keys
-from rollout_api.keys import ISOLATED_TRACKS, Track
+from rollout_api.keys import ISOLATED_TRACKS, PROBED_TRACKS, Track
 from rollout_api.shadow_report import REPORT_KEY, report_name
 from rollout_api.spec import IdSource, Spec
 from rollout_backends.names import Names
@@ -100,6 +100,31 @@ def report(owner: Owner, text: str) -> Document:
     return {"metadata": owner.metadata(owner.report_name, {}), "data": {REPORT_KEY: text}}
 
 
+def pod_template(
+    owner: Owner,
+    spec: Spec,
+    track: Track,
+    revision: Revision,
+    attempt: int = 0,
+    *,
+    is_pushed: bool = False,
+    record_details: tuple[str, ...] = (),
+) -> Document:
+    """Raises `IsolationError` for an isolated track that has an isolation fault."""
+    template = revision.template_on_snapshots(owner.names.rollout, _template(spec, track, revision))
+    environment = _environment(owner.names, spec, track, revision.id)
+    if track in ISOLATED_TRACKS:
+        environment |= _isolated_environment(spec, attempt)
+    if details := contract.DETAILS if track in PROBED_TRACKS else record_details:
+        environment[contract.ENV_RECORD_DETAILS] = ",".join(details)
+    if is_pushed:
+        subject = owner.names.deliver_subject(track)
+        environment |= {contract.ENV_SUBJECT: subject, contract.ENV_QUEUE: track}
+    labels = owner.track_labels(track) | {keys.LABEL_REVISION: revision.id}
+    _equip(template, spec, labels, environment | owner.domain_environment())
+    return template
+
+
 def deployment(
     owner: Owner,
     spec: Spec,
@@ -112,19 +137,10 @@ def deployment(
     is_pushed: bool = False,
     record_details: tuple[str, ...] = (),
 ) -> Document:
-    """Raises `IsolationError` for an isolated track that has an isolation fault."""
     is_isolated = track in ISOLATED_TRACKS
-    template = revision.template_on_snapshots(owner.names.rollout, _template(spec, track, revision))
-    environment = _environment(owner.names, spec, track, revision.id)
-    if is_isolated:
-        environment |= _isolated_environment(spec, attempt)
-    if details := contract.DETAILS if track == "check" else record_details:
-        environment[contract.ENV_RECORD_DETAILS] = ",".join(details)
-    if is_pushed:
-        subject = owner.names.deliver_subject(track)
-        environment |= {contract.ENV_SUBJECT: subject, contract.ENV_QUEUE: track}
-    labels = owner.track_labels(track) | {keys.LABEL_REVISION: revision.id}
-    _equip(template, spec, labels, environment | owner.domain_environment())
+    template = pod_template(
+        owner, spec, track, revision, attempt, is_pushed=is_pushed, record_details=record_details
+    )
     if restarted_at:
         annotations = template["metadata"].setdefault("annotations", {})
         annotations[keys.ANNOTATION_RESTARTED_AT] = restarted_at.isoformat()
@@ -217,7 +233,8 @@ def _equip(
 
 def _template(spec: Spec, track: Track, revision: Revision) -> Document:
     if track in ISOLATED_TRACKS:
-        return isolated_template(spec, revision, is_own_template=track != "control")
+        is_own_template = track not in ("control", "drill")  # These may run an older revision.
+        return isolated_template(spec, revision, is_own_template=is_own_template)
     if track == "canary":
         return overridden(revision.template, spec.canary.overrides)
     return revision.template

@@ -6,7 +6,7 @@ acks that show, which routers sign with their inbox, and a client's look at the 
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nats.aio.client import Client
@@ -15,10 +15,13 @@ from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
 from agentrollout.pulling import pull_subject
-from rollout_api.keys import ISOLATED_TRACKS
+from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_backends.errors import UnavailableError
 from rollout_backends.names import ROUTER_INBOX, Names
 from rollout_backends.origin import Origin
+
+# Not a drill's copy, for which the operator would roll a candidate back.
+_CANDIDATES: tuple[Track, ...] = (*SHADOW_TRACKS, "check")
 
 
 @dataclass
@@ -43,8 +46,9 @@ class _Watch:
 
 
 class TrespassWatch:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, suspects: Sequence[Track] = _CANDIDATES) -> None:
         self._client = client
+        self._suspects = suspects
         self._watches: dict[Names, _Watch] = {}
 
     async def watch(self, names: Names, origin: Origin, on_trespass: Callable[[], None]) -> bool:
@@ -60,7 +64,7 @@ class TrespassWatch:
             watch.on_trespass = on_trespass
             return watch.has_seen
         await self.forget(names)
-        inboxes = tuple(f"_INBOX.{names.stream_of(track)}." for track in ISOLATED_TRACKS)
+        inboxes = tuple(f"_INBOX.{names.stream_of(track)}." for track in self._suspects)
         watch = _Watch(subjects, inboxes, on_trespass)
         try:
             for subject in subjects:

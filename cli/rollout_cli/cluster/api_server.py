@@ -46,11 +46,39 @@ class ApiServer:
         query: Mapping[str, str] = {},
         headers: Mapping[str, str] = {},
     ) -> Document:
+        return self._document(self._exchange(method, path, body, query, headers))
+
+    def find(self, path: str) -> Document | None:
+        try:
+            return self.call("GET", path)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def text(self, path: str, query: Mapping[str, str]) -> str:
+        """Such as a log."""
+        response = self._exchange("GET", path, None, query, {"Accept": "*/*"})
+        if response.status != HTTPStatus.OK:
+            self._document(response)
+        return response.data.decode(errors="replace")
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str],
+        headers: Mapping[str, str],
+    ) -> urllib3.BaseHTTPResponse:
         url = f"{self._context.server}{path}?{urlencode(query)}".rstrip("?")
         response = self._send(method, url, body, headers)
         if response.status == HTTPStatus.UNAUTHORIZED:
             self._connect()  # A long wait outlives a token.
             response = self._send(method, url, body, headers)
+        return response
+
+    def _document(self, response: urllib3.BaseHTTPResponse) -> Document:
         try:
             document = json.loads(response.data)
         except ValueError:
@@ -64,14 +92,6 @@ class ApiServer:
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             raise ApiError(str(document.get("message")), response.status, document)
         return document
-
-    def find(self, path: str) -> Document | None:
-        try:
-            return self.call("GET", path)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
 
     def _send(
         self, method: str, url: str, body: object, headers: Mapping[str, str]
@@ -104,6 +124,7 @@ class ApiServer:
             "server_hostname": self._context.cluster.fields.get("tls-server-name"),
             "timeout": _TIMEOUT,
             "retries": False,
+            "maxsize": 4,  # for the threads of `chaos run`
         }
         try:
             self._pool = _pool(_proxy_for(self._context), options)

@@ -20,6 +20,7 @@ from rollout_backends.sources import lanes_of
 from rollout_operator import children
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.checking import end_check
+from rollout_operator.edge.drill_streams import delete_drill_stream, sweep_drill_stream
 from rollout_operator.edge.handing_back import hand_back
 from rollout_operator.edge.kube import CONFIG_MAPS, DEPLOYMENTS, EVENTS, REFUSALS, KubeError
 from rollout_operator.edge.observing import Observation
@@ -59,6 +60,7 @@ async def apply(this: Pass, observation: Observation, archive: Archive, targets:
         _apply_check(this, observation.world, targets),
         hand_back(this, archive, observation.world, targets),
         archive.keep_only(_revisions_in_use(observation.world, targets)),
+        sweep_drill_stream(this, observation.world),
     ):
         try:
             await part
@@ -75,6 +77,7 @@ async def tear_down(this: Pass, observation: Observation, now: datetime) -> bool
         await Routes(this.broker.jetstream).delete(names)
         await end_run(this.broker.jetstream, names)
         await end_check(this, keep_reasons=False)
+        await delete_drill_stream(this)
         # A released agent still publishes its results, and may wait for them to be stored.
         lanes = lanes_of(this.broker.jetstream, names, this.spec.tasks)
         if not await lanes.delete_if_empty(keep_results=this.status.release is not None):

@@ -56,6 +56,8 @@ class Memory:
     runner: "Runner | None" = None
     may_have_check: bool = True
     """False once a pass has found, and left, nothing of a check."""
+    drills_swept_at: datetime | None = None
+    """None if the rollout has not been seen to have drills."""
 
     async def stop_check(self) -> None:
         runner, self.runner = self.runner, None

@@ -1,6 +1,5 @@
 """The Checking phase: run the suite's scenarios against the candidate, in isolation."""
 
-from datetime import timedelta
 
 from rollout_api.candidate import Candidate, CheckRun
 from rollout_api.stage_reports import CheckReport
@@ -18,8 +17,8 @@ from rollout_operator.planning.steps import (
 )
 from rollout_operator.planning.trespassing import (
     LISTENING,
-    LONGEST_PULL,
     is_consumer_shared,
+    listening_time,
     shared_consumer,
     stop_trespasser,
 )
@@ -158,8 +157,7 @@ def _launch(context: Context, status: Status) -> Step:
     if waiting := _reason_to_wait(context, status):
         return Step(_with_run(status, listening_since=None), waiting)
     since, tasks = _run_of(status).listening_since or context.now, context.spec.tasks
-    listening = max(timedelta(seconds=1), min(tasks.timeout / 10, LONGEST_PULL))
-    if context.now - since < listening and not tasks.core:
+    if context.now - since < listening_time(tasks) and not tasks.core:
         return Step(_with_run(status, listening_since=since), LISTENING)
     return Step(_with_run(status, launched=True))
 

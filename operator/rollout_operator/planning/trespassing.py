@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from rollout_api.candidate import CheckRun, ShadowRun
 from rollout_api.keys import Track
+from rollout_api.spec import Tasks
 from rollout_api.state import Fault
 from rollout_api.status import Status
 from rollout_operator.planning.steps import Context, Note, roll_back
@@ -11,6 +12,11 @@ from rollout_operator.planning.steps import Context, Note, roll_back
 # Longer than an idle agent's pull usually stays open.
 LONGEST_PULL = timedelta(seconds=60)
 LISTENING = Note("Starting", "Starting", "Making sure that only routers pull from the consumer.")
+
+
+def listening_time(tasks: Tasks) -> timedelta:
+    """Before a probed pod starts, so that it is not blamed for someone else's pulls."""
+    return max(timedelta(seconds=1), min(tasks.timeout / 10, LONGEST_PULL))
 
 
 def is_consumer_shared(context: Context, run: CheckRun | ShadowRun) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from rollout_evals.chaos.proxy.protocol import ENV_HOST
 from rollout_sandbox.node.models import Container, EnvSource, Reference
 from rollout_sandbox.node.sources import CannotStartError, Kind, Sources, missing_key
 
@@ -23,7 +24,10 @@ async def declared_variables(container: Container, sources: Sources) -> dict[str
             data = await sources.data(kind, reference, binary=False)
             variables |= {entry.prefix + key: os.fsdecode(value) for key, value in data.items()}
     for variable in container.env:
-        if variable.value_from is None:
+        if variable.name == ENV_HOST:
+            # A fault proxy listens on its pod's loopback, and here all pods share one.
+            variables[variable.name] = sources.address
+        elif variable.value_from is None:
             variables[variable.name] = expand(variable.value, variables)
         elif (value := await _look_up(variable.name, variable.value_from, sources)) is not None:
             variables[variable.name] = value

@@ -1,0 +1,109 @@
+"""Jobs that Kubernetes removes soon after the runner dies, because it stops extending them."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+
+from rollout_api import keys
+from rollout_cli.cluster.api_server import ApiError, ApiServer, Document
+from rollout_operator.children import Owner
+
+LEASE_SECONDS = 30
+MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
+
+_RENEWALS_PER_LEASE = 6
+_RESTARTS = 1000  # The Job must not end because its agent crashes.
+
+
+@dataclass
+class _Held:
+    uid: str
+    began: float
+    longest: float
+    on_lost: Callable[[], None]
+
+
+class Jobs:
+    def __init__(self, api: ApiServer, owner: Owner) -> None:
+        self._api = api
+        self._owner = owner
+        self._path = f"/apis/batch/v1/namespaces/{owner.names.namespace}/jobs"
+        self._held: dict[str, _Held] = {}
+        # One thread, so that a removal follows a creation whose caller was cancelled.
+        self._writer = ThreadPoolExecutor(1)
+
+    @contextlib.asynccontextmanager
+    async def renewing(self) -> AsyncIterator[None]:
+        """At its end, removes all that are left, the first one last."""
+        renewals = asyncio.create_task(self._keep_renewing())
+        try:
+            yield
+        finally:
+            renewals.cancel()
+            await self._write(lambda: [self._remove(name) for name in reversed([*self._held])])
+            self._writer.shutdown(wait=False)
+
+    async def start(
+        self,
+        name: str,
+        template: Document,
+        pods: int,
+        longest: float = math.inf,
+        on_lost: Callable[[], None] = lambda: None,
+    ) -> None:
+        """It ends after `longest` seconds, whatever the runner does."""
+        job = {
+            "metadata": self._owner.metadata(name, {keys.LABEL_TRACK: "drill"}),
+            "spec": {
+                "parallelism": pods,
+                "backoffLimit": _RESTARTS,
+                "activeDeadlineSeconds": math.ceil(min(LEASE_SECONDS, longest)),
+                "ttlSecondsAfterFinished": 0,
+                "template": template | {"spec": template["spec"] | {"restartPolicy": "OnFailure"}},
+            },
+        }
+
+        def create() -> None:
+            began, created = time.monotonic(), self._api.call("POST", self._path, job)
+            self._held[name] = _Held(created["metadata"]["uid"], began, longest, on_lost)
+
+        await self._write(create)
+
+    async def remove(self, name: str) -> None:
+        await self._write(partial(self._remove, name))
+
+    async def _write(self, action: Callable[[], object]) -> None:
+        await asyncio.shield(asyncio.wrap_future(self._writer.submit(action)))
+
+    def _remove(self, name: str) -> None:
+        if held := self._held.pop(name, None):
+            options = {"propagationPolicy": "Background", "preconditions": {"uid": held.uid}}
+            with contextlib.suppress(ApiError):  # Then its deadline does it.
+                self._api.call("DELETE", f"{self._path}/{name}", options)
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / _RENEWALS_PER_LEASE)
+            for name, held in self._held.copy().items():
+                is_alive = await asyncio.to_thread(self._renew, name, held)
+                if not is_alive and self._held.pop(name, None):
+                    held.on_lost()
+
+    def _renew(self, name: str, held: _Held) -> bool:
+        seconds = min(time.monotonic() - held.began + LEASE_SECONDS, held.longest)
+        # With the uid it fails if another run has that name by now.
+        patch = {
+            "metadata": {"uid": held.uid},
+            "spec": {"activeDeadlineSeconds": math.ceil(seconds)},
+        }
+        try:
+            self._api.call("PATCH", f"{self._path}/{name}", patch, headers=MERGE_PATCH)
+        except ApiError as error:
+            return error.may_pass or error.status == HTTPStatus.UNAUTHORIZED
+        return True
