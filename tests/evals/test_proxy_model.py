@@ -155,9 +155,10 @@ async def test_a_full_context_refuses_to_grow_until_it_has_shrunk(proxy, api, st
     for _ in range(2):
         with pytest.raises(
             (openai.BadRequestError, anthropic.BadRequestError),
-            match="prompt is too long" if api == "messages" else "context_length_exceeded",
-        ):
+            match=r"prompt is too long|maximum context length|exceeds the context window",
+        ) as caught:
             await ask(url, api, stream, "Task", "OK", "More")
+        assert api == "messages" or caught.value.code == "context_length_exceeded"
     assert (await ask(url, api, stream, "Task")).input_tokens < 100
     await ask(url, api, stream, "Task", "OK", "More")
     faulted = [status for _, status, is_faulted in await endings(proxy) if is_faulted]

@@ -1,7 +1,6 @@
 """Takes the agent's HTTP requests, and passes on the answers. A service decides what each meets."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
@@ -19,8 +18,6 @@ _MAX_HEADER_BYTES = 2**16
 
 Rewrite = Callable[[bytes], bytes | None]
 """Gives None to leave an answer as it is."""
-
-logger = logging.getLogger(__name__)
 
 
 class Exchange:
@@ -51,8 +48,7 @@ class Exchange:
                 with suppress(ConnectionError):
                     await self._pass_on(answer, response, rewrite)
         except UpstreamError as error:
-            self._end("Failed")
-            logger.warning(f"An HTTP upstream failed: {error}")
+            self._end("Failed", cause=str(error))
             if not response.prepared:
                 message = f"The fault proxy's upstream failed: {error}"
                 return web.json_response({"error": {"message": message}}, status=502)
@@ -89,7 +85,7 @@ class Exchange:
         async for chunk in chunks_of(answer):
             body += chunk
             if len(body) > MAX_BODY_BYTES:
-                raise UpstreamError("its answer is too large to rewrite")
+                raise UpstreamError("the answer is too large to rewrite")
             if answer.content_type == "text/event-stream":
                 # It means nothing, but keeps the agent's read timeout from firing.
                 await response.write(b"\n")
@@ -115,10 +111,10 @@ async def relaying(
             exchange = Exchange(request, await request.read(), upstream)
         try:
             return await answer(exchange)
-        except Exception:
+        except Exception as error:
             # The proxy's own mistake must not be held against the agent.
             if exchange.call:
-                exchange.call.end("Failed")
+                exchange.call.end("Failed", cause=f"the proxy raised {type(error).__name__}")
             raise
         finally:
             exchange.finish()

@@ -101,7 +101,14 @@ def _parsed(address: str) -> URL:
 
 @contextmanager
 def _blaming_upstream() -> Iterator[None]:
+    """In our own words, since aiohttp's quote the address."""
     try:
         yield
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-        raise UpstreamError(type(error).__name__) from None
+    except aiohttp.ClientSSLError:
+        raise UpstreamError("TLS failed, or the server's certificate is not trusted") from None
+    except aiohttp.ClientConnectorError:
+        raise UpstreamError("the server cannot be reached") from None
+    except TimeoutError:
+        raise UpstreamError("the server did not answer in time") from None
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+        raise UpstreamError("the server broke off its answer") from None
