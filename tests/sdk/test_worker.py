@@ -196,6 +196,17 @@ async def test_an_isolated_error_is_reported_and_not_retried(rig):
     assert [record["outcome"] for record in await records(rig, 1)] == ["errored"]
 
 
+async def test_a_drilled_error_is_retried_as_in_production(rig):
+    async def second_time(task):
+        assert task.isolated
+        assert task.delivery == 2
+
+    await rig.set_up()
+    await rig.fill_lane("stable", 1)
+    rig.start_agent("stable", second_time, environment=on_track("drill"))
+    assert [record["outcome"] for record in await records(rig, 2)] == ["errored", "completed"]
+
+
 @pytest.mark.parametrize("reaction", ["hangs", "breaks", "swallows the cancellation"])
 async def test_a_stopped_isolated_pod_hands_its_task_back_unreported(rig, reaction):
     signalled = asyncio.Event()

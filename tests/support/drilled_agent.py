@@ -12,7 +12,7 @@ import yaml
 EXAMPLE = Path(__file__).parents[2] / "examples" / "resilient-agent"
 SPEC = yaml.safe_load((EXAMPLE / "rollout.yaml").read_text())["spec"]
 
-# A passing agent waits out only `throttle` and `rateLimit`. The rest leave room for a loaded machine.
+# A good agent waits out only `throttle` and `rateLimit`. The rest leave room for a loaded machine.
 DRILLS = SPEC["drills"] | {
     "limits": {
         "throttle": "1.5s",

@@ -14,14 +14,12 @@ from rollout_evals.chaos.drills.declaration import Drill
 from rollout_evals.chaos.drills.findings import Finding, conclude
 from rollout_evals.chaos.drills.setup import Setup
 from rollout_evals.chaos.drills.stage import Stage
-from rollout_evals.chaos.proxy.protocol import Fault, Service
+from rollout_evals.chaos.proxy.protocol import Fault
 
 Progress = Callable[[Drill, DrillResult | None], None]
 """Called with None as a drill begins, and with each result."""
 
 _OUT_OF_TIME = "The run reached its time limit."
-# Whichever has the fault, all of these pass through the proxy, which shows an outage of any.
-_WATCHED: tuple[Service, ...] = ("model", "auth", "firestore")
 
 
 async def run_drills(
@@ -68,9 +66,6 @@ async def _run(
     drill: Drill, setup: Setup, copier: Copier, probes: Probes, seconds_left: float
 ) -> Finding:
     seconds = min(drill.longest_seconds(setup), seconds_left)
-    services = {
-        each for each in (*_WATCHED, drill.service) if each and getattr(setup.settings, each)
-    }
     origin = setup.origin
     policy = DeliveryPolicy(
         origin.ack_wait, origin.max_deliver, origin.max_ack_pending, origin.backoff
@@ -78,7 +73,7 @@ async def _run(
     deadline = asyncio.timeout(seconds)
 
     async def start_copy() -> Copy:
-        return await copies.enter_async_context(copier.copy(services, seconds))
+        return await copies.enter_async_context(copier.copy(drill.services(setup), seconds))
 
     try:
         async with AsyncExitStack() as copies, deadline:

@@ -14,7 +14,10 @@ _LONG_ENOUGH = 0.1
 def backs_off_from_model(seen: Observed) -> Finding:
     seconds = seen.limits.rate_limit.total_seconds()
     max_rate = seen.limits.max_model_retries_per_minute
-    return _backs_off(seen.calls_to("model"), seen.unprinted, seconds, max_rate)
+    calls = seen.calls_to("model")
+    if seen.origin.delivery == "Core":  # The first answered call may be the next task's.
+        calls = [call for call in calls if call.last.faulted]
+    return _backs_off(calls, seen.unprinted, seconds, max_rate)
 
 
 def backs_off_from_firestore(seen: Observed) -> Finding:

@@ -10,6 +10,7 @@ DRILLS = (
         fault="Its pod is killed in mid-task",
         passes="the task is reassigned within {reassignment}",
         service="model",
+        also_through="nats",
         kind="Hold",
         steps=steps.kill_the_holder,
         conditions=(outcomes.is_reassigned,),

@@ -13,6 +13,8 @@ from rollout_evals.chaos.drills.setup import Setup
 from rollout_evals.chaos.drills.stage import START_SECONDS, Stage
 from rollout_evals.chaos.proxy.protocol import FaultKind, Service
 
+_WATCHED: tuple[Service, ...] = ("model", "auth", "firestore")
+
 
 @dataclass(frozen=True)
 class Drill:
@@ -28,6 +30,8 @@ class Drill:
     conditions: tuple[Condition, ...]
     also_needs: tuple[str, ...] = ()
     """Paths in `spec.drills`."""
+    also_through: Service | None = None
+    """It goes through the proxy too, if `spec.drills` names it."""
     lasts: str | None = None
     """The limit that gives the fault's `seconds`."""
     tasks_in_turn: str | None = None
@@ -37,6 +41,11 @@ class Drill:
     @property
     def needs(self) -> tuple[str, ...]:
         return (*filter(None, [self.service]), *self.also_needs)
+
+    def services(self, setup: Setup) -> set[Service]:
+        """Those that go through the proxy: more than the fault's, so that any outage is seen."""
+        wanted = (self.service, self.also_through, *_WATCHED)
+        return {each for each in wanted if each and _setting(setup, each)}
 
     def describe(self, setup: Setup) -> tuple[str, str]:
         """The fault and the pass condition, with the user's limits."""

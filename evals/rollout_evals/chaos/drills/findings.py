@@ -21,17 +21,14 @@ Condition = Callable[[Observed], Finding]
 
 def conclude(seen: Observed, conditions: Sequence[Condition], *, has_fault: bool) -> Finding:
     if has_fault and not seen.faulted:
-        return Finding("NotRun", "No call of the agent's met the fault.")
+        return Finding("NotRun", seen.outage or "No call of the agent's met the fault.")
     findings = [condition(seen) for condition in conditions]
     if seen.crashes:
         message = "The agent exited, or was killed for its memory. It must outlive the fault."
         findings.insert(0, Finding("Failed", message, {"crashes": seen.crashes}))
     measured = {name: round(n, 3) for each in findings for name, n in each.measurements.items()}
     failed = [each for each in findings if each.state == "Failed"]
-    outages = [call for call in seen.calls if call.met_outage]
-    if failed and outages and not any(each.despite_outage for each in failed):
-        services = " and ".join(sorted({str(call.last.service) for call in outages}))
-        message = f"The real {services} server failed {len(outages):,} calls by itself. Try again."
-        return Finding("NotRun", message, measured)
+    if failed and seen.outage and not any(each.despite_outage for each in failed):
+        return Finding("NotRun", seen.outage, measured)
     deciding = failed or [each for each in findings if each.state == "NotRun"] or findings
     return Finding(deciding[0].state, " ".join(each.message for each in deciding), measured)

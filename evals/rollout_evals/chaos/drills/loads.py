@@ -1,6 +1,6 @@
 """Conditions on how much an agent uses: memory, time, retries, calls at once and context."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from rollout_evals.chaos.drills.findings import Finding
 from rollout_evals.chaos.drills.observed import Call, Observed
@@ -24,14 +24,17 @@ def has_bounded_memory(seen: Observed) -> Finding:
     return Finding("Failed", f"{message} Keep nothing of a refused call.", measured)
 
 
-def times_out(seen: Observed) -> Finding:
-    delay = seen.limits.model_delay.total_seconds()
+def first_wave(seen: Observed) -> list[Call]:
+    """The delayed calls that were open when the first ended. Later ones may be let through."""
     ended = [call for call in seen.faulted if not call.is_open]
-    if not ended:
+    first = min(ended, key=lambda call: call.last.at, default=None)
+    return [c for c in seen.faulted if first and (c is first or c.began < first.last.at)]
+
+
+def times_out(seen: Observed) -> Finding:
+    delay, wave = seen.limits.model_delay.total_seconds(), first_wave(seen)
+    if not wave:
         return Finding("NotRun", "No delayed call was seen to end.")
-    # Later calls were let through when the fault was lifted.
-    first_end = min(call.last.at for call in ended)
-    wave = [call for call in ended if call.began <= first_end]
     waited = max(call.last.at - call.began for call in wave)
     measured = {"delayed_calls": float(len(wave)), "timeout_seconds": waited}
     if all(call.last.what == "Abandoned" for call in wave) and waited < delay:
@@ -74,26 +77,35 @@ def has_bounded_concurrency(seen: Observed) -> Finding:
 
 
 def compacts(seen: Observed) -> Finding:
-    calls, later = seen.calls_to("model"), seen.after_fault("model")
-    if not later:
+    """The proxy refuses a request that carries on from the full one."""
+    full, *refused = seen.faulted
+    if not (later := seen.after_fault("model")):
         return Finding("NotRun", "It made no further model call, so it had nothing to compact.")
-    told = calls[max(0, calls.index(later[0]) - 1) :]
-    sizes = [call.last.size or 0 for call in told]
-    measured = {"full_request_bytes": float(sizes[0]), "least_request_bytes": min(sizes[1:])}
-    shrinks, usual = _shrinks(told), _shrinks(seen.usual_calls_to("model"))
-    if shrinks and shrinks[0] and len(shrinks) > len(usual):
-        before, after = shrinks[0]
-        return Finding("Passed", f"Its request went from {before:,} to {after:,} bytes.", measured)
-    if shrinks:
-        message = "Its requests shrink as often with no fault, so compaction cannot be seen."
+    if refused:
+        full = refused[0]
+        smaller = [c for c in later if c.began >= full.last.at and c.size < full.size]
+    else:
+        smaller = _smaller_than_usual(seen, full)
+    measured = {"full_request_bytes": float(full.size), "refused_calls": len(refused)}
+    if sizes := [call.size for call in smaller if call.succeeded]:
+        message = f"After a full request of {full.size:,} bytes, it went on with {min(sizes):,}."
+        return Finding("Passed", message, measured | {"compacted_request_bytes": min(sizes)})
+    if not refused:
+        message = "Its requests were as with no fault: none carries on an earlier one's messages."
         return Finding("NotRun", message, measured)
     message = (
-        f"With its context 95% full, its request went from {sizes[0]:,} to {sizes[-1]:,} bytes. "
+        f"Its request of {full.size:,} bytes overflowed the window, and no smaller one followed. "
         "Read the usage in each answer, and compact the conversation or start afresh."
     )
     return Finding("Failed", message, measured)
 
 
-def _shrinks(calls: list[Call]) -> list[tuple[int, int]]:
-    sizes = [call.last.size or 0 for call in calls]
-    return [(before, after) for before, after in pairwise(sizes) if after < before]
+def _smaller_than_usual(seen: Observed, full: Call) -> list[Call]:
+    """Those that lack most of the probe's usual growth. Small side calls alone prove nothing."""
+    calls = seen.calls_to("model")
+    position = calls.index(full)
+    usual = [call.size for call in seen.usual_calls_to("model")[position:]]
+    growth = max(0, usual[1] - usual[0]) if len(usual) > 1 else 0
+    bound = full.size + growth / 2
+    smaller = [call for call in calls[position + 1 :] if call.size <= bound]
+    return smaller if len(smaller) > sum(size <= bound for size in usual[1:]) else []

@@ -20,6 +20,10 @@ class Call:
     """Its end, or while it is open its beginning."""
 
     @property
+    def size(self) -> int:
+        return self.last.size or 0
+
+    @property
     def is_open(self) -> bool:
         return self.last.what == "Began"
 
@@ -101,6 +105,14 @@ class Observed:
     @property
     def faulted(self) -> list[Call]:
         return [call for call in self.calls if call.last.faulted]
+
+    @property
+    def outage(self) -> str | None:
+        """What a real server did by itself, which says nothing about the agent."""
+        if not (failed := [call.last for call in self.calls if call.met_outage]):
+            return None
+        cause = failed[-1].cause or f"status {failed[-1].status or 'none'}"
+        return f"A real server failed {len(failed):,} calls ({failed[-1].service}: {cause})."
 
     def after_fault(self, service: Service) -> list[Call]:
         """Those that began once the first faulted call had ended."""

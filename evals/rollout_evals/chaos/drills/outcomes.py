@@ -22,10 +22,10 @@ def completes(seen: Observed) -> Finding:
 
 def loses_no_task(seen: Observed) -> Finding:
     finding = completes(seen)
-    only_records_lack = all(
-        task.is_acked and task.outcome in (None, "completed") for task in seen.tasks
-    )
-    if finding.state == "Failed" and only_records_lack and seen.tasks[-1].records:
+    *earlier, last = seen.tasks
+    unfinished = [task for task in earlier if task.outcome != "completed"]
+    only_lack_records = all(task.is_acked and not task.records for task in unfinished)
+    if unfinished and only_lack_records and last.outcome == "completed":
         message = "A task was acked, but its record was lost with the connection. Try again."
         return Finding("NotRun", message, finding.measurements)
     return finding
@@ -34,8 +34,15 @@ def loses_no_task(seen: Observed) -> Finding:
 def is_reassigned(seen: Observed) -> Finding:
     limit, ack_wait = seen.limits.reassignment.total_seconds(), seen.origin.ack_wait / 1e9
     measured, after = {"ack_wait_seconds": ack_wait}, seen.reassigned_after
+    lower_it = (
+        f"Lower the consumer's ack_wait of {ack_wait:g} s, and keep long tasks alive with "
+        "in-progress acks."
+    )
     if after is not None:
         measured["reassignment_seconds"] = after
+    if after is not None and ack_wait > limit:
+        message = "The pod handed its task back, but one that dies without warning cannot."
+        return Finding("Failed", f"{message} {lower_it}", measured, despite_outage=True)
     if after is not None and after <= limit:
         then = completes(seen)
         message = f"Another pod had the task after {after:.1f} s (limit {limit:g} s)."
@@ -43,13 +50,8 @@ def is_reassigned(seen: Observed) -> Finding:
     if after is None and seen.tasks[0].is_acked:
         message = "The task was lost with its pod, which had acked it. Ack only when it is done."
         return Finding("Failed", message, measured, despite_outage=True)
-    if after is None and ack_wait < limit / 2:
-        advice = "See that the agent asks for tasks whenever it has a free slot."
-    else:
-        advice = (
-            f"Lower the consumer's ack_wait of {ack_wait:g} s, and keep long tasks alive with "
-            "in-progress acks."
-        )
+    ask = "See that the agent asks for tasks whenever it has a free slot."
+    advice = ask if ack_wait < limit / 2 else lower_it
     return Finding("Failed", f"The task was not reassigned within {limit:g} s. {advice}", measured)
 
 

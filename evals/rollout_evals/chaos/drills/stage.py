@@ -89,13 +89,14 @@ class Stage:
         give_up_at = time.monotonic() + START_SECONDS
         while not await self._probes.is_bound():
             if await pod.copy.crashes() or time.monotonic() > give_up_at:
-                raise NotRunError("The copy did not ask for tasks. Read its log.")
+                await self._read()
+                raise self._unusable("the copy did not ask for tasks. Read its log.")
             await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
         for probe in self.setup.probe_tasks:
             self._probe = probe
             if not (flaw := await self._try_probe(pod, service)):
                 return
-        raise NotRunError(f"With no fault, {flaw}")
+        raise self._unusable(flaw)
 
     async def add_pod(self) -> Pod:
         self.pods.append(pod := Pod(await self._start_copy()))
@@ -121,7 +122,10 @@ class Stage:
         await self._read()
 
     async def kill(self, pod: Pod) -> None:
+        """A kubelet sends SIGTERM even so, on which an agent could hand its task back."""
         pod.is_killed = True
+        if self.setup.settings.nats:
+            await pod.copy.inject(Fault(kind="Sever"))
         await pod.copy.kill()
 
     async def send(self, payload: Payload | None = None) -> str:
@@ -177,7 +181,7 @@ class Stage:
         seconds = self.setup.tasks.timeout.total_seconds() + self.patience
         if not await self.until(lambda seen: seen.tasks[0].records, seconds) or pod.crashes:
             cause = "exited" if pod.crashes else f"published no result record in {seconds:,.0f} s"
-            raise NotRunError(f"With no fault, the copy {cause}. Read its log.")
+            raise self._unusable(f"the copy {cause}. Read its log.")
         fate = self._fate(self._probe_id)
         record = fate.records[0]
         self._sent_at.clear()
@@ -195,6 +199,9 @@ class Stage:
             )
         self._usual = fate
         return None
+
+    def _unusable(self, flaw: str) -> NotRunError:
+        return NotRunError(self.seen.outage or f"With no fault, {flaw}")
 
     async def _send(self, payload: Payload, task_id: str, key: str | None = None) -> str:
         self._sent_at[task_id] = time.monotonic()

@@ -5,7 +5,7 @@ import time
 
 from rollout_evals.agents.payloads import Payload
 from rollout_evals.chaos.copies import NotRunError
-from rollout_evals.chaos.drills.loads import allowed_calls
+from rollout_evals.chaos.drills.loads import allowed_calls, first_wave
 from rollout_evals.chaos.drills.observed import Observed
 from rollout_evals.chaos.drills.stage import Pod, Stage
 from rollout_evals.chaos.proxy.protocol import Fault
@@ -99,8 +99,7 @@ async def fill_every_slot(stage: Stage) -> None:
     """A leak shows only once no slot is left, so every slot meets the fault."""
 
     def first_wave_has_ended(seen: Observed) -> bool:
-        ended = [call.last.at for call in seen.faulted if not call.is_open]
-        return bool(ended) and not any(c.is_open and c.began < min(ended) for c in seen.faulted)
+        return bool(wave := first_wave(seen)) and not any(call.is_open for call in wave)
 
     await stage.inject()
     await _send_many(stage, stage.setup.limits.max_concurrency)
