@@ -194,7 +194,7 @@ def test_which_requests_carry_on_a_full_conversation(requests, refused):
         return Conversation.of(json.dumps({"tools": [{"name": "act"}]} | request).encode())
 
     context = FullContext(1000)
-    context.fill(conversation({"messages": [TASK]}), ModelAnswer(b'{"id": "full"}'))
+    assert context.fill(conversation({"messages": [TASK]}), ModelAnswer(b'{"id": "full"}'))
     assert [context.overflows(conversation(each)) for each in requests] == refused
 
 

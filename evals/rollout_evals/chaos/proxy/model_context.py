@@ -67,7 +67,7 @@ class FullContext:
         self._has_shrunk = False
 
     def fill(self, conversation: Conversation, answer: ModelAnswer) -> bytes | None:
-        """None for a stream that was not asked for its usage, which is full all the same."""
+        """A stream that was not asked for its usage is unchanged, but full all the same."""
         if self.full:
             return None
         self.full = conversation
@@ -82,7 +82,7 @@ class FullContext:
             if "total_tokens" in usage:
                 output = usage.get("completion_tokens") or usage.get("output_tokens") or 0
                 usage["total_tokens"] = tokens + output
-        return answer.to_bytes() if usages else None
+        return answer.to_bytes()
 
     def overflows(self, asked: Conversation) -> bool:
         if not self.full or self._has_shrunk or asked.is_compacted_by_provider:

@@ -25,7 +25,7 @@ async def serving(
 ) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         for service, ports in wiring.ports.items():
-            # Imported only if wired: gRPC alone would double the time to start.
+            # Imported only if wired: gRPC is slow to import.
             module = import_module(f"{__package__}.{service}")
             station = Station(host, ports, upstreams[service], fault, log)
             await stack.enter_async_context(module.serve(station))
