@@ -24,6 +24,8 @@ class DrillResult(Stored):
     revision: str | None = None
     """In the ConfigMap, where a result may be an earlier run's. So is `began_at`."""
     began_at: AwareDatetime | None = None
+    is_skipped: bool | None = None
+    """In the ConfigMap: it lacks a setting and was not asked for by name, which is no alarm."""
 
 
 class DrillRun(Stored):

@@ -19,6 +19,7 @@ ANNOTATION_SKIP_ANALYSIS = f"{GROUP}/skip-analysis"
 ANNOTATION_RESTARTED_AT = f"{GROUP}/restarted-at"
 ANNOTATION_RELEASED_FROM = f"{GROUP}/released-from"
 ANNOTATION_FAULT = f"{GROUP}/fault"
+ANNOTATION_ALLOW_CHAOS = f"{GROUP}/allow-chaos"
 FINALIZER = f"{GROUP}/drain"
 
 Track = Literal["stable", "canary", "shadow", "control", "check", "drill"]

@@ -66,6 +66,10 @@ class Probes:
         """Those that were read so far, by task id, oldest first."""
         self.malformed = 0
 
+    @property
+    def jetstream(self) -> JetStream:
+        return self._jetstream
+
     async def ensure(self, run: str, origin: Origin, policy: DeliveryPolicy) -> None:
         """What another `run` left is deleted."""
         existing = await self._jetstream.find_own(self._stream)

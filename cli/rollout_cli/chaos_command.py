@@ -55,6 +55,13 @@ def run(
             envvar="AGENTROLLOUT_IMAGE", help="The fault proxy's.  [default: the operator's]"
         ),
     ] = None,
+    on_production: Annotated[
+        bool, typer.Option("--on-production", help="Run pod-kill on a real stable pod.")
+    ] = False,
+    nats_statefulset: Annotated[
+        str | None,
+        typer.Option(metavar="NAMESPACE/NAME", help="Run nats-node-loss on a real pod of this."),
+    ] = None,
     config: Config = None,
     nats_url: NatsUrl = None,
     output: Annotated[Form, typer.Option("--output", "-o", help="The result's form.")] = Form.TABLE,
@@ -74,6 +81,7 @@ def run(
 
     from rollout_cli.drilling import dry_run as dry
     from rollout_cli.drilling.options import Options, chosen_drills, operators_image
+    from rollout_cli.drilling.real.variants import on_real_objects
     from rollout_cli.drilling.running import run_each
     from rollout_cli.report_files import ReportFiles
 
@@ -85,6 +93,10 @@ def run(
     files = ReportFiles({"json": json, "junit": junit}, inputs=(config, target.kubeconfig))
     rollouts = target.connect()
     listed = _with_drills(rollouts, everywhere) if name is None else [rollouts.get(name)]
+    if on_production or nats_statefulset is not None:
+        if name is None:
+            raise InputError("A drill on real pods takes one rollout, by name.")
+        drills = on_real_objects(drills, rollouts, listed[0], on_production, nats_statefulset)
     if dry_run:
         plans = [dry.plan(rollouts, each, revision, drills, seconds) for each in listed]
         return dry.show(plans, output, are_named=are_named)

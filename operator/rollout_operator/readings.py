@@ -180,5 +180,6 @@ def _drills(run: DrillRun | None) -> Iterator[Reading]:
     results = {each.drill: each for each in run.results if _DRILL_NAME.fullmatch(each.drill)}
     for result in islice(results.values(), _MOST_DRILLS):
         drill, began_at = {"drill": result.drill}, result.began_at or run.began_at
-        yield Reading("drill_result", 1, drill | {"state": result.state})
+        state = "Skipped" if result.is_skipped else result.state
+        yield Reading("drill_result", 1, drill | {"state": state})
         yield Reading("drill_timestamp_seconds", began_at.timestamp(), drill)

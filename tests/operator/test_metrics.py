@@ -151,6 +151,8 @@ def test_each_drill_shows_its_last_result_and_when_that_was():
         ("drills_timestamp_seconds", None, None, BEGAN_AT_SECONDS),
     ]
     assert drill_series(stored, drills=None) == []
+    unset = drills_config_map("support", result("burst", "NotRun", isSkipped=True))
+    assert drill_series(unset)[0] == ("drill_result", "burst", "Skipped", 1)
 
 
 @pytest.mark.parametrize(

@@ -30,17 +30,17 @@ class Pods:
     async def listed(self, job: str | None = None) -> list[Document]:
         labels = self._labels | ({_JOB_LABEL: job} if job else {})
         query = {"labelSelector": ",".join(map("=".join, labels.items()))}
-        found = await _patiently(lambda: self._api.call("GET", self._path(), query=query))
+        found = await patiently(lambda: self._api.call("GET", self._path(), query=query))
         return found["items"] or []
 
     async def set_fault(self, pod: str, text: str) -> None:
         patch = {"metadata": {"annotations": {keys.ANNOTATION_FAULT: text}}}
         path = self._path(pod)
-        await _patiently(lambda: self._api.call("PATCH", path, patch, headers=MERGE_PATCH))
+        await patiently(lambda: self._api.call("PATCH", path, patch, headers=MERGE_PATCH))
 
     async def log(self, pod: str, container: str, lines: int) -> str:
         query = {"container": container, "tailLines": str(lines)}
-        return await _patiently(lambda: self._api.text(f"{self._path(pod)}/log", query))
+        return await patiently(lambda: self._api.text(f"{self._path(pod)}/log", query))
 
     async def kill(self, pod: str) -> None:
         def delete() -> None:
@@ -50,14 +50,14 @@ class Pods:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise
 
-        await _patiently(delete)
+        await patiently(delete)
 
     async def why_none(self, job: str) -> str:
         """Only an Event says that a quota or a policy refused the pod."""
         query = {"fieldSelector": f"involvedObject.name={job},reason=FailedCreate"}
         with contextlib.suppress(NotRunError):
             path = f"{self._namespace}/events"
-            found = await _patiently(lambda: self._api.call("GET", path, query=query))
+            found = await patiently(lambda: self._api.call("GET", path, query=query))
             for event in reversed(found["items"] or []):
                 return str(event["message"])
         return ""
@@ -66,7 +66,7 @@ class Pods:
         return f"{self._namespace}/pods/{pod}".rstrip("/")
 
 
-async def _patiently(call: Callable[[], T]) -> T:
+async def patiently(call: Callable[[], T]) -> T:
     deadline = time.monotonic() + LEASE_SECONDS  # By then the copy is gone anyway.
     while True:
         try:

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from nats.aio.client import Client
 
 from agentrollout.stopping import run_until
-from rollout_api.drill_results import DrillResult, DrillRun, drills_name
+from rollout_api.drill_results import DrillResult, DrillRun
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.origin import Origin
@@ -21,7 +21,7 @@ from rollout_backends.sources import inspect_source
 from rollout_cli.cluster.api_server import ApiError, ApiServer, Document
 from rollout_cli.drilling.connecting import confirming, connected
 from rollout_cli.drilling.copier import JobCopier
-from rollout_cli.drilling.jobs import LEASE_SECONDS, Jobs
+from rollout_cli.drilling.jobs import LEASE_SECONDS, Jobs, job_name
 from rollout_cli.drilling.options import Options
 from rollout_cli.drilling.outcomes import Outcome
 from rollout_cli.drilling.pods import Pods
@@ -78,7 +78,7 @@ class Run:
 
     async def _lock(self, template: Document) -> None:
         """A Job with no pod, which unlike a Lease expires on the cluster's clock and then goes."""
-        name = drills_name(self._names.rollout)
+        name = job_name(self._names.rollout, "drills")
         try:
             await self._jobs.start(name, template, pods=0, on_lost=self._lose_lock)
         except ApiError as error:
@@ -167,7 +167,12 @@ class Run:
         except BackendError as error:
             self.outcome.problems.append((Exit.ERROR, f"The results were not published. {error}"))
         # A drill that the run did not get to keeps its last result.
-        news = [r for n, r in self._results.items() if n in self._begun or n not in self._able]
+        due = self.outcome.due
+        news = [
+            result.model_copy(update={"is_skipped": True}) if due and name not in due else result
+            for name, result in self._results.items()
+            if name in self._begun or name not in self._able
+        ]
         try:
             if news:
                 latest = run.model_copy(update={"results": tuple(news)})

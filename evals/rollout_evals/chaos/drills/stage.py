@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from rollout_backends.jetstream import JetStream
 from rollout_backends.probes import Backlog, Probes
 from rollout_evals.agents.payloads import Payload
 from rollout_evals.chaos.copies import Copy, NotRunError
@@ -74,6 +75,10 @@ class Stage:
             unprinted=sum(e.count or 0 for e in events if e.what == "Omitted" and e.faulted),
             reassigned_after=self.reassigned_after,
         )
+
+    @property
+    def jetstream(self) -> JetStream:
+        return self._probes.jetstream
 
     @property
     def patience(self) -> float:
