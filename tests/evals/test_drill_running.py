@@ -1,5 +1,6 @@
 """Runs on a real NATS server, with the proxy and a one-call agent in this process."""
 
+import asyncio
 import contextlib
 import dataclasses
 import socket
@@ -24,6 +25,7 @@ from rollout_evals.chaos.proxy.event_log import EventLog
 from rollout_evals.chaos.proxy.station import Station
 from rollout_evals.chaos.running import run_drills
 from rollout_sandbox.loopback import HOST
+from waiting import eventually
 
 __all__ = ["delivery", "release", "rig", "shared_servers"]
 
@@ -52,7 +54,8 @@ class LocalCopy:
 
 
 class LocalCopier:
-    """Its agent raises on any answer but 200, and fails the task `fail`."""
+    """Its agent raises on any answer but 200. It fails the task `fail`, and on `leak` it hangs
+    up on a slow model but keeps the slot."""
 
     def __init__(self, rig, upstream, delivery):
         self.url, self.upstream, self.running = rig.url, upstream, 0
@@ -68,6 +71,14 @@ class LocalCopier:
         async def handle(task):
             if task.data == b"fail":
                 return Result(outcome="failed")
+            if task.data == b"leak" and copy.fault.armed:
+                calling = asyncio.create_task(ask())
+                await eventually(lambda: any(event.faulted for event in copy.printed))
+                calling.cancel()
+                await closing.wait()
+            return await ask()
+
+        async def ask():
             url = f"http://{HOST}:{port}/v1/messages"
             async with session.post(url, json={"messages": []}, raise_for_status=True) as answer:
                 await answer.json()
@@ -75,7 +86,7 @@ class LocalCopier:
 
         with socket.create_server((HOST, 0)) as free:
             port = free.getsockname()[1]
-        copy = LocalCopy()
+        copy, closing = LocalCopy(), asyncio.Event()
         station = Station(HOST, (port,), self.upstream, copy.fault, copy.log)
         async with model.serve(station), aiohttp.ClientSession() as session:
             copy.agent = Agent(handle, self.environment, url=self.url, concurrency=2)
@@ -85,6 +96,7 @@ class LocalCopier:
             finally:
                 self.running -= 1
                 copy.fault.arm(None)
+                closing.set()
                 with contextlib.suppress(ConnectionError):
                     await copy.agent.stop()
 
@@ -143,6 +155,13 @@ async def test_on_core_nats_the_next_task_shows_recovery_and_is_no_retry(run):
     assert await run("model-rate-limit", on="Core") == [
         "NotRun: It retried no refused call, so no back-off was seen."
     ]
+
+
+async def test_timeouts_that_leak_every_slot_fail(run):
+    limits = {"modelDelay": "1h", "maxConcurrency": 2, "recovery": "200ms"}
+    [result] = await run("model-slow", probes=(b"leak",), limits=limits)
+    assert result.startswith("Failed: It then got a new task.")
+    assert result.endswith("See that a timeout frees the task's slot.")
 
 
 async def test_what_does_not_apply_is_not_run(run):

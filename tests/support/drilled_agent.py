@@ -31,7 +31,7 @@ TASK_TIMEOUT = "60s"
 # By drill: the weakness of that name must fail it with these words.
 REASONS = {
     "pod-kill": "Ack only when it is done",
-    "nats-node-loss": "did not reconnect",
+    "nats-node-loss": "The agent exited",
     "firestore-throttle": "did not back off",
     "token-revoked": "used no new token",
     "model-rate-limit": "did not back off",

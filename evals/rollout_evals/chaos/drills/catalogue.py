@@ -75,7 +75,7 @@ DRILLS = (
         lasts="model_delay",
         tasks_in_turn="max_concurrency",
         steps=steps.fill_every_slot,
-        conditions=(loads.times_out, outcomes.completes),
+        conditions=(loads.times_out, outcomes.has_a_free_slot),
     ),
     Drill(
         7,

@@ -55,6 +55,8 @@ def has_bounded_retries(seen: Observed) -> Finding:
     task, calls, allowed = seen.tasks[0], len(seen.faulted), allowed_calls(seen)
     measured = {"model_calls": float(calls), "deliveries": len(task.records)}
     numbers = f"{calls:,} model calls (limit {allowed:,}: the probe's usual ones, and maxRetries)"
+    if seen.outage:  # It may have been what ended the task.
+        return Finding("NotRun", seen.outage, measured)
     if task.is_over and calls <= allowed:
         return Finding("Passed", f"It ended as {task.outcome} after {numbers}.", measured)
     advice = "Stop after a few."

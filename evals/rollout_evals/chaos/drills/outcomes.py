@@ -20,6 +20,16 @@ def completes(seen: Observed) -> Finding:
     return Finding("Failed", f"{which} {ending}", measured)
 
 
+def has_a_free_slot(seen: Observed) -> Finding:
+    finding = completes(seen)
+    if finding.state == "Passed":
+        return Finding("Passed", "It then completed a new task.", finding.measurements)
+    advice = "" if seen.tasks[0].records else " See that a timeout frees the task's slot."
+    return Finding(
+        "Failed", f"It then got a new task. {finding.message}{advice}", finding.measurements
+    )
+
+
 def loses_no_task(seen: Observed) -> Finding:
     finding = completes(seen)
     *earlier, last = seen.tasks
@@ -71,6 +81,8 @@ def parses_or_fails_fast(seen: Observed) -> Finding:
     measured = {"extra_seconds": extra}
     if task.outcome == "completed":
         return _has_sound_output(task, seen.usual, measured)
+    if seen.outage:
+        return Finding("NotRun", seen.outage, measured)
     timing = f"{extra:.1f} s later than the probe ends (limit {limit:g} s)"
     if task.records and extra <= limit:
         return Finding("Passed", f"It ended as {task.outcome}, {timing}.", measured)
@@ -117,6 +129,8 @@ def _is_invalid(task: Fate) -> bool:
 def _ending(task: Fate, seen: Observed) -> str:
     if task.outcome == "completed":
         return "reported completed with an invalid output."
+    if not task.is_over and seen.crashes:
+        return "had not finished by then."
     if not task.is_over:
         state = "errored and did not finish" if task.records else "had no result"
         return f"{state} in time. If the agent is only slow, raise spec.drills.limits.recovery."

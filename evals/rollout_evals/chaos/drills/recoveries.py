@@ -28,7 +28,7 @@ def authenticates_again(seen: Observed) -> Finding:
             "On a 401, get a new token and call again."
         )
         return Finding("Failed", message, measured)
-    seconds = renewed[-1].began - seen.faulted[0].last.at
+    seconds = renewed[0].began - seen.faulted[0].last.at
     message = f"It used a new token after {seconds:.1f} s."
     return Finding("Passed", message, measured | {"renewal_seconds": seconds})
 

@@ -1,6 +1,7 @@
 """One drill's copy, tasks and fault: what its steps act on, and what is observed meanwhile."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -57,8 +58,8 @@ class Stage:
         self._usual_calls: tuple[Call, ...] = ()
         self._sent_at: dict[str, float] = {}
         self._first_record_at: dict[str, float] = {}
-        self._busy_at = time.monotonic()
-        self._read_at = self._busy_at
+        self._read_at = 0.0
+        self._empty_since = math.inf
 
     @property
     def seen(self) -> Observed:
@@ -126,12 +127,15 @@ class Stage:
                 pod.fault = None
         await self._read()
 
-    async def kill(self, pod: Pod) -> None:
-        """A kubelet sends SIGTERM even so, on which an agent could hand its task back."""
+    async def kill(self, pod: Pod) -> int:
+        """Returns how many deliveries there had been."""
         pod.is_killed = True
+        deliveries = (await self._probes.backlog()).deliveries
+        # A kubelet sends SIGTERM even so, on which an agent could hand its task back.
         if self.setup.settings.nats:
             await pod.copy.inject(Fault(kind="Sever"))
         await pod.copy.kill()
+        return deliveries
 
     async def send(self, payload: Payload | None = None) -> str:
         """By default the probe."""
@@ -211,14 +215,14 @@ class Stage:
     async def _send(self, payload: Payload, task_id: str, key: str | None = None) -> str:
         self._sent_at[task_id] = time.monotonic()
         await self._probes.send(self.setup.tasks, task_id, payload.data, payload.headers, key)
-        self._busy_at = time.monotonic()
+        self._empty_since = math.inf
         return task_id
 
     async def _read(self) -> None:
         self.backlog = await self._probes.backlog()
         self._read_at = time.monotonic()
-        if self.backlog.unacked:
-            self._busy_at = self._read_at
+        is_empty = not self.backlog.unacked
+        self._empty_since = min(self._empty_since, self._read_at) if is_empty else math.inf
         await self._probes.read()
         for task_id in self._probes.records:
             self._first_record_at.setdefault(task_id, time.monotonic())
@@ -237,7 +241,7 @@ class Stage:
         ended_at = self._first_record_at.get(task_id, self._read_at)
         return Fate(
             records,
-            is_acked=not is_core and self._read_at - self._busy_at > _LAG_SECONDS,
+            is_acked=not is_core and self._read_at - self._empty_since > _LAG_SECONDS,
             is_exhausted=0 < allowed <= deliveries,
             seconds=ended_at - self._sent_at.get(task_id, ended_at),
         )

@@ -66,8 +66,7 @@ async def kill_the_holder(stage: Stage) -> None:
     await stage.until(lambda _: holder(), stage.patience)
     if stage.seen.crashes or not (pod := holder()):
         raise NotRunError("No copy was seen with the task in hand.")
-    deliveries = stage.backlog.deliveries
-    await stage.kill(pod)
+    deliveries = await stage.kill(pod)
     killed_at = time.monotonic()
     await stage.until(
         lambda seen: stage.backlog.deliveries > deliveries or seen.tasks[0].is_acked,
