@@ -48,12 +48,14 @@ class NatsPodLoss:
             or guards.why_unreplicated(await self._production(stage))
         ):
             raise NotRunError(f"No pod was deleted. {why}")
-        victim = pod_of(await self._leader(), pods)
+        leader = await self._leader()
+        victim = pod_of(leader, pods)
         self._pod = victim["metadata"]["name"]
         redelivery = stage.setup.origin.ack_wait / NANOSECONDS  # An ack may have been lost.
         await stage.send()
         async with without(self._api, victim, listed, _GRACE_SECONDS, START_SECONDS):
-            await self._leader()
+            if await self._leader() == leader:
+                raise NotRunError(f"{leader} still feeds the copy. Is that the right StatefulSet?")
             await stage.send()
             await stage.finish(redelivery)
 
@@ -87,7 +89,7 @@ class NatsPodLoss:
                 if of_stream["cluster"]["leader"] and (leader := of_consumer["cluster"]["leader"]):
                     return str(leader)
             await asyncio.sleep(POLL_SECONDS)
-        raise NotRunError(f"NATS had no leader for {_ELECTION_SECONDS} s. Look at it now.")
+        raise NotRunError(f"NATS had no leader for {_ELECTION_SECONDS} s.")
 
 
 def _is_owned_by(pod: Document, uid: str) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from rollout_backends.errors import BackendError
 from rollout_cli.cluster.api_server import ApiServer, Document
 from rollout_cli.drilling.pods import patiently
 from rollout_cli.drilling.real.guards import is_ready
@@ -32,11 +33,19 @@ async def without(
                 raise NotRunError(f"{message} after {return_seconds:,.0f} s. Look at it now.")
             await asyncio.sleep(POLL_SECONDS)
 
-    before = len(await listed())
+    before = await listed()
+    if not all(map(is_ready, before)):  # Another run may have taken one just now.
+        raise NotRunError(f"No pod was deleted. One beside {name} is no longer ready.")
     # With the uid, a repeated request cannot take the pod's successor as well.
     options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid}}
     path = f"/api/v1/namespaces/{namespace}/pods/{name}"
     await patiently(lambda: api.call("DELETE", path, options))
     await until(lambda pods: all(p["metadata"]["uid"] != uid for p in pods), "is still there")
-    yield
-    await until(lambda pods: sum(map(is_ready, pods)) >= before, "no other is ready in its place")
+    trouble = None
+    try:
+        yield
+    except (NotRunError, BackendError) as error:
+        trouble = error
+    await until(lambda pods: sum(map(is_ready, pods)) >= len(before), "none is ready in its place")
+    if trouble:
+        raise NotRunError(f"Pod {namespace}/{name} was deleted, and replaced. {trouble}")
