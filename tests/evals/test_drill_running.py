@@ -73,7 +73,7 @@ class LocalCopier:
                 return Result(outcome="failed")
             if task.data == b"leak" and copy.fault.armed:
                 calling = asyncio.create_task(ask())
-                await eventually(lambda: any(event.faulted for event in copy.printed))
+                await eventually(lambda: sum(event.faulted for event in copy.printed) >= 2)
                 calling.cancel()
                 await closing.wait()
             return await ask()

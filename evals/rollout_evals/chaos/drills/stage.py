@@ -183,7 +183,7 @@ class Stage:
             lambda _: sum(self._fate(task_id).is_over for task_id in self._probes.records),
         )
 
-    async def _try_probe(self, pod: Pod, service: Service | None) -> str | None:
+    async def _try_probe(self, pod: Pod, service: Service | None) -> str:
         """What is wrong with it, if anything."""
         pod.since = len(pod.events)
         self._probe_id = await self.send()
@@ -207,7 +207,7 @@ class Stage:
                 f"reads the variable in spec.drills.{service}.env, and add a probe that needs it."
             )
         self._usual = fate
-        return None
+        return ""
 
     def _unusable(self, flaw: str) -> NotRunError:
         return NotRunError(self.seen.outage or f"With no fault, {flaw}")
