@@ -135,4 +135,5 @@ def test_one_stable_pod_is_killed_and_its_tasks_are_timed(rollout, limit, state)
     assert result["state"] == state
     assert result["message"].startswith(f"Killed {lost}.")
     assert result["measurements"]["reassignment_seconds"] > 0.5
+    assert ("not reassigned within" in result["message"]) == (state == "Failed")
     assert_no_task_is_lost(rollout)

@@ -50,7 +50,7 @@ def is_reassigned(seen: Observed) -> Finding:
     )
     if after is not None:
         measured["reassignment_seconds"] = after
-    if after is not None and ack_wait > limit:
+    if after is not None and after <= limit < ack_wait:
         message = "The pod handed its task back, but one that dies without warning cannot."
         return Finding("Failed", f"{message} {lower_it}", measured, despite_outage=True)
     if after is not None and after <= limit:
