@@ -1,5 +1,6 @@
 """What every test shares: the Firestore emulator, the order, and banners for what was skipped."""
 
+import os
 import signal
 
 import pytest
@@ -31,8 +32,11 @@ def pytest_terminal_summary(terminalreporter):
     show_banners(terminalreporter)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The slowest first, so that parallel workers end together."""
+    if not os.getenv("SOAK"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
     slowest = ("kubelet", "e2e", "faults", "cli")
     folder = {item: item.path.parent.name for item in items}
     items.sort(key=lambda item: (*slowest, folder[item]).index(folder[item]))

@@ -89,6 +89,8 @@ def run(
         raise InputError("Name one rollout, or pass --all or --all-namespaces.")
     if not 0 < (seconds := seconds_in(timeout)) <= _LONGEST_SECONDS:
         raise InputError("--timeout must be above zero, and at most 168h.")
+    if dry_run and (json or junit):
+        raise InputError("--dry-run writes no file. For its JSON, pass -o json.")
     drills, are_named = chosen_drills(scenarios), scenarios is not None
     files = ReportFiles({"json": json, "junit": junit}, inputs=(config, target.kubeconfig))
     rollouts = target.connect()
@@ -107,7 +109,10 @@ def run(
 
 
 def _with_drills(rollouts: "Rollouts", everywhere: bool) -> "list[Document]":
-    found = [each for each in rollouts.every(everywhere=everywhere) if "drills" in each["spec"]]
+    from rollout_cli.drilling.subjects import is_leaving
+
+    every = rollouts.every(everywhere=everywhere)
+    found = [each for each in every if "drills" in each["spec"] and not is_leaving(each)]
     if not found:
         where = "any namespace" if everywhere else f"namespace {rollouts.namespace}"
         raise InputError(f"No rollout in {where} has spec.drills.")

@@ -1,4 +1,4 @@
-"""The pod template of the check, the shadow and the control, which get nothing real to touch."""
+"""The pod template of the isolated tracks, which get nothing real to touch."""
 
 from collections.abc import Iterator
 

@@ -302,6 +302,7 @@ REFUSED = [
     case(f"{CONTAINER}.env", [{"name": "PORT", "value": 80}], "of type string"),
     case("spec.shadow", {}, "required with shadow", "spec.isolation"),
     case("spec.checks", {"configMap": "suite"}, "required with checks", "spec.isolation"),
+    case("spec.drills", {}, "required with drills", "spec.isolation"),
     case("spec.shadow.when", {}, "leave `when` out", also=SHADOWED),
     case("spec.shadow.when", {"env": []}, "leave `when` out", also=SHADOWED),
     case("spec.tasks.idFrom", {}, "either header or jsonPointer"),

@@ -10,12 +10,6 @@ from rollout_sandbox.firestore_server import FirestoreServer
 from task_accounts import as_markdown
 
 
-def pytest_collection_modifyitems(config, items):
-    if not IS_SOAK:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
-        items[:] = [item for item in items if not item.get_closest_marker("soak")]
-
-
 def pytest_terminal_summary(terminalreporter):
     rows = [
         row

@@ -124,7 +124,7 @@ def server(tmp_path_factory):
     listed += core_permissions("acme", "support", "tasks").replace("_USER", "_CORE")
     users = "".join(
         f"{{user: {user}_{kind}, password: secret, permissions: ${user}_{kind}}}\n"
-        for user in ("OPERATOR", "ROUTER", "STABLE", "SHADOW")
+        for user in ("OPERATOR", "ROUTER", "STABLE", "SHADOW", "DRILLS")
         for kind in ("USER", "CORE")
     )
     settings = f"{listed}authorization {{ users: [{users}] }}"

@@ -186,7 +186,7 @@ def test_an_isolated_pod_drops_what_ties_it_to_production(track):
     assert variables(template).items() > {
         (
             "AGENTROLLOUT_STREAM",
-            "agentrollout_default_support_" + ("check" if track == "check" else "mirror"),
+            "agentrollout_default_support_" + (track if track in ("check", "drill") else "mirror"),
         ),
         ("AGENTROLLOUT_CONSUMER", track),
         ("AGENTROLLOUT_ATTEMPT", "2"),

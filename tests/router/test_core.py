@@ -163,7 +163,7 @@ async def core(tmp_path, release):
     canary = stable.replace("STABLE", "CANARY").replace("stable", "canary")
     users = "".join(
         f"{{user: {user}, password: secret, permissions: ${user.upper()}_USER}}\n"
-        for user in ("operator", "router", "stable", "canary", "shadow")
+        for user in ("operator", "router", "stable", "canary", "shadow", "drills")
     )
     accounts = f"""accounts {{
       AGENTS {{

@@ -29,7 +29,7 @@ def server(tmp_path, release):
     canary = stable.replace("STABLE", "CANARY").replace("stable", "canary")
     users = "".join(
         f"{{user: {user}, password: secret, permissions: ${user.upper()}_USER}}\n"
-        for user in ("operator", "router", "stable", "canary", "shadow")
+        for user in ("operator", "router", "stable", "canary", "shadow", "drills")
     )
     authorization = f"authorization {{ users: [{users} {{user: admin, password: secret}}] }}"
     with NatsServer(tmp_path, release, listed + canary + authorization) as server:

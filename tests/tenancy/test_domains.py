@@ -128,7 +128,7 @@ def users_on_a_leaf():
     listed = listed.replace("$JS.API.", "$JS.hub.API.").replace('"$KV.', '"$JS.hub.API.$KV.')
     users = "".join(
         f"{{user: {user}, password: secret, permissions: ${user.upper()}_USER}}\n"
-        for user in ("operator", "router", "stable", "shadow")
+        for user in ("operator", "router", "stable", "shadow", "drills")
     )
     users += "{user: admin, password: secret}"
     return f"{listed}no_auth_user: admin\nauthorization {{users: [{users}]}}"

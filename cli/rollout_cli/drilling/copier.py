@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from rollout_cli.cluster.api_server import ApiError, Document
-from rollout_cli.drilling.jobs import Jobs
+from rollout_cli.drilling.jobs import Jobs, job_name
 from rollout_cli.drilling.pods import POLL_SECONDS, Pods
 from rollout_cli.drilling.proxied_pod import PROXY, with_proxy
 from rollout_cli.drilling.proxy_log import ProxyLog
@@ -38,7 +38,7 @@ class JobCopier:
     @contextlib.asynccontextmanager
     async def copy(self, services: set[Service], seconds: float) -> AsyncIterator[Copy]:
         subject = self._subject
-        job = f"{subject.owner.deployment_name('drill')}-{secrets.token_hex(3)}"
+        job = job_name(subject.owner.names.rollout, f"drill-{secrets.token_hex(3)}")
         template = with_proxy(self._template, subject.setup.settings, services, self._image)
         starting = subject.spec.progress_deadline.total_seconds()
         try:
@@ -72,6 +72,8 @@ class JobCopier:
             problem = (seen[0].crash_loop or seen[0].problem or "") if seen else ""
             if seen and not any(reason in problem for reason in _STUCK):
                 moved_at = time.monotonic()
+            if pods and _has_finished(pods[0], self._subject.agent):
+                raise NotRunError("The copy exited as it started.")
             if pods and _exits(pods[0], PROXY):
                 raise NotRunError(await self._proxy_failure(pods[0]))
             is_late = time.monotonic() > min(deadline, moved_at + _STUCK_SECONDS)
@@ -120,7 +122,7 @@ class _PodCopy:
         pod = next((each for each in pods if each["metadata"]["name"] == self._pod), None)
         if not pod or "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] == "Failed":
             raise NotRunError("The copy was evicted or deleted, or had used up its time.")
-        if _exits(pod, PROXY) and pod["status"]["phase"] != "Succeeded":
+        if _exits(pod, PROXY) and not _has_finished(pod, self._agent):
             raise NotRunError("The fault proxy exited.")
         self._crashes = _exits(pod, self._agent)
         return self._crashes
@@ -142,10 +144,19 @@ class _PodCopy:
 
 
 def _exits(pod: Document, container: str) -> int:
+    status = _status_of(pod, container)
+    state = status.get("state", {})
+    is_down = "running" not in state and bool("terminated" in state or status.get("lastState"))
+    return int(status.get("restartCount", 0)) + is_down
+
+
+def _has_finished(pod: Document, container: str) -> bool:
+    """Then it is not started again, and the proxy is stopped too."""
+    ended = _status_of(pod, container).get("state", {}).get("terminated", {})
+    return bool(ended.get("exitCode") == 0)
+
+
+def _status_of(pod: Document, container: str) -> Document:
     status = pod.get("status", {})
-    for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        if each["name"] == container:
-            state = each.get("state", {})
-            has_run = "terminated" in state or each.get("lastState")
-            return int(each["restartCount"]) + bool(has_run and "running" not in state)
-    return 0
+    listed = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return next((each for each in listed if each["name"] == container), {})

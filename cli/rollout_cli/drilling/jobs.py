@@ -13,12 +13,23 @@ from http import HTTPStatus
 from rollout_api import keys
 from rollout_cli.cluster.api_server import ApiError, ApiServer, Document
 from rollout_operator.children import Owner
+from rollout_operator.revisions import digest
 
 LEASE_SECONDS = 30
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 
+_MAX_LABEL_LENGTH = 63
 _RENEWALS_PER_LEASE = 6
+_READING_SECONDS = 10  # An agent that exits with 0 ends its Job, and the drill must still see it.
 _RESTARTS = 1000  # The Job must not end because its agent crashes.
+
+
+def job_name(rollout: str, ending: str) -> str:
+    """It becomes a label's value, and a rollout's name alone may fill that."""
+    if len(name := f"{rollout}-{ending}") <= _MAX_LABEL_LENGTH:
+        return name
+    ending = f"-{digest(rollout)}-{ending}"
+    return rollout[: _MAX_LABEL_LENGTH - len(ending)] + ending
 
 
 @dataclass
@@ -64,7 +75,7 @@ class Jobs:
                 "parallelism": pods,
                 "backoffLimit": _RESTARTS,
                 "activeDeadlineSeconds": math.ceil(min(LEASE_SECONDS, longest)),
-                "ttlSecondsAfterFinished": 0,
+                "ttlSecondsAfterFinished": _READING_SECONDS if pods else 0,
                 "template": template | {"spec": template["spec"] | {"restartPolicy": "OnFailure"}},
             },
         }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import get_args
 
+from pydantic import ValidationError
+
 from agentrollout.contract import HEADER_SUBJECT
 from rollout_api.drills import Drills
 from rollout_api.spec import Spec
@@ -32,15 +34,24 @@ class Subject:
     setup: Setup
 
 
+def is_leaving(rollout: Document) -> bool:
+    status = rollout.get("status") or {}
+    return bool(rollout["metadata"].get("deletionTimestamp") or status.get("release"))
+
+
 def read_subject(rollouts: Rollouts, rollout: Document, wanted: str) -> Subject:
     """`wanted` is `stable`, `candidate` or a revision's id."""
     metadata = rollout["metadata"]
     owner = Owner(Names(metadata["namespace"], metadata["name"]), metadata["uid"])
-    spec = Spec.model_validate(rollout["spec"])
-    status = Status.model_validate(rollout.get("status") or {})
+    try:
+        spec = Spec.model_validate(rollout["spec"])
+        status = Status.model_validate(rollout.get("status") or {})
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(f"This release cannot read its {field}. Use the operator's.") from None
     if not spec.drills:
         raise InputError("It has no spec.drills. Add them, with spec.isolation.")
-    if metadata.get("deletionTimestamp") or status.release:
+    if is_leaving(rollout):
         raise InputError("It is released, or is being deleted.")
     revision = _revision(rollouts, owner, status, wanted)
     _require_known_lane_use(spec, status, revision.id)
