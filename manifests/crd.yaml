@@ -2574,10 +2574,13 @@ spec:
                       failFast: 10s
                       maxConcurrency: 32
                       maxMemoryGrowthMegabytes: 64
+                      maxModelRetriesPerMinute: 30
+                      maxReadRetriesPerMinute: 1200
                       maxRetries: 10
                       modelDelay: 30s
                       rateLimit: 5m
                       reassignment: 1m
+                      recovery: 2m
                       throttle: 1m
                     description: How long each fault lasts, and what an agent must achieve.
                     properties:
@@ -2615,6 +2618,24 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a whole number
                           rule: type(self) == int
+                      maxModelRetriesPerMinute:
+                        default: 30
+                        description: Of one task, while the model answers 429.
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
+                      maxReadRetriesPerMinute:
+                        default: 1200
+                        description: Of one task, while Firestore is throttled. Google's clients make about 350.
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: must be a whole number
+                          rule: type(self) == int
                       maxRetries:
                         default: 10
                         description: Of one malformed answer.
@@ -2643,6 +2664,14 @@ spec:
                       reassignment:
                         default: 1m
                         description: For a killed pod's task to reach another.
+                        maxLength: 48
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: 'must be a duration such as 90s, 10m or 1h30m (units: ms, s, m, h)'
+                          rule: type(self) == string && self.matches(r'^(([0-9]{1,5}(?:\.[0-9]{1,3})?)(ms|s|m|h)){1,4}$')
+                      recovery:
+                        default: 2m
+                        description: For a task to finish after a fault, beyond three times what it takes with none.
                         maxLength: 48
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
