@@ -227,6 +227,26 @@ def test_an_agent_that_exits_with_0_on_a_fault_has_failed(drilled, model):
         assert (code, report["results"][0]["state"]) == (Exit.REJECTED, "Failed"), report
 
 
+@pytest.mark.soak
+def test_a_copy_on_core_nats_gets_its_probes(drilled, model):
+    with drilled() as rollout:
+        rollout.spec["tasks"] = {"core": {"subject": "asked", "queue": "agents"}, "timeout": "10s"}
+        rollout.use_agent(MODEL_URL=model.url).apply(isolation={}, drills=PLAIN_DRILLS)
+        rollout.wait(lambda status: status.stable and status.stable.bound)
+        _, report = rollout.drill("--scenarios=11")
+        assert drilled_agent.REASONS["contradiction"] in report["results"][0]["message"]
+        rollout.assert_nothing_is_left()
+
+
+@pytest.mark.soak
+def test_a_copy_that_a_quota_refuses_is_not_run(drilled, model):
+    with drilled() as rollout:
+        rollout.kubectl("create", "quota", "none", "--hard=pods=0")
+        without_production(rollout.use_agent(MODEL_URL=model.url), drills=PLAIN_DRILLS)
+        code, report = rollout.drill("--scenarios=11")
+        assert (code, "exceeded quota" in report["results"][0]["message"]) == (Exit.HELD, True)
+
+
 def test_a_copy_that_takes_productions_tasks_is_stopped(drilled, model):
     with drilled() as rollout:
         rollout.use_agent(MODEL_URL=model.url, FAULT="ignores-lane")

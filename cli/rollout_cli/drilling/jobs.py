@@ -57,7 +57,7 @@ class Jobs:
             yield
         finally:
             renewals.cancel()
-            await self._write(lambda: [self._remove(name) for name in reversed([*self._held])])
+            await self._write(self._remove_all)
             self._writer.shutdown(wait=False)
 
     async def start(
@@ -92,6 +92,10 @@ class Jobs:
     async def _write(self, action: Callable[[], object]) -> None:
         await asyncio.shield(asyncio.wrap_future(self._writer.submit(action)))
 
+    def _remove_all(self) -> None:
+        for name in reversed([*self._held]):
+            self._remove(name)
+
     def _remove(self, name: str) -> None:
         if held := self._held.pop(name, None):
             options = {"propagationPolicy": "Background", "preconditions": {"uid": held.uid}}
@@ -103,7 +107,7 @@ class Jobs:
             await asyncio.sleep(LEASE_SECONDS / _RENEWALS_PER_LEASE)
             for name, held in self._held.copy().items():
                 is_alive = await asyncio.to_thread(self._renew, name, held)
-                if not is_alive and self._held.pop(name, None):
+                if not is_alive and self._held.pop(name, None) is not None:
                     held.on_lost()
 
     def _renew(self, name: str, held: _Held) -> bool:

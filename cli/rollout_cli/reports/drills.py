@@ -40,7 +40,7 @@ def _table(outcome: Outcome) -> Iterator[str]:
         [_NUMBERS.get(r.drill, "-"), r.drill, _WORDS[r.state], f"{r.seconds:.0f}s", r.message]
         for r in results
     ]
-    counts = Counter(result.state for result in results)
+    counts = Counter[str](result.state for result in results)
     yield f"{outcome.names}, revision {outcome.run.revision}"
     yield from columns([["#", "DRILL", "RESULT", "TIME", "DETAIL"], *rows])
     yield ", ".join(f"{counts[result]} {word.lower()}" for result, word in _WORDS.items()) + "."
