@@ -9,6 +9,7 @@ from rollout_api.drills import DrillLimits
 from rollout_backends.origin import Origin
 from rollout_evals.chaos.drills.catalogue import DRILLS
 from rollout_evals.chaos.drills.findings import conclude
+from rollout_evals.chaos.drills.loads import would_have_drained_a_pool
 from rollout_evals.chaos.drills.observed import Call, Fate, Observed
 from rollout_evals.chaos.proxy.protocol import Event
 
@@ -66,7 +67,7 @@ def judged(name, calls, *tasks, **seen):
         "origin": waiting(30),
         "usual": DONE,
         "usual_calls": (call(size=1000), call(1, size=1400), call(service="auth", credential=1)),
-        "memory": (100 * MB, 101 * MB),
+        "memory": (100 * MB, 101 * MB) * 150,
     }
     observed = Observed(calls=tuple(calls), tasks=tasks or (DONE,), **usual | seen)
     return conclude(observed, drill.conditions, has_fault=drill.kind is not None)
@@ -84,7 +85,13 @@ WITH_SIDE_CALL = {"usual_calls": (call(size=1000), call(size=99))}
 CORRUPT = read(1, subject="State", faulted=True)
 PATIENT = refused(doubling())
 INNER_RETRIES = [gap for outer in doubling() for gap in (0.5, 1, outer)]
+FIXED_AROUND_INNER = [0.5, 1, 5] * 50
 OUTAGE = call(400, 503)
+STALLED = call(400, None, what="Abandoned")
+ESCALATED, REDELIVERED = task("escalated"), task("errored", "completed")
+AFRESH = [FULL, OVERFLOW, call(3, size=1000)]
+WITH_RETRY = {"usual_calls": (call(0, 529, size=1000), call(size=1000), call(size=1400))}
+CHECKPOINT = read(2, subject="Checkpoint", found=True)
 
 CASES = {
     "pod-kill": [
@@ -107,7 +114,9 @@ CASES = {
         ("Passed", "backed off", throttled(0.05 * 1.3**n for n in range(9)), [], {}),
         ("Failed", "did not back off", throttled([0.002] * 8 + [0.02]), [], {}),
         ("Failed", "did not back off", throttled([1] * 9), [], {}),
+        ("Failed", "did not back off", throttled([0.005] * 8 + [1.5]), [], {}),
         ("Failed", "ended as failed", throttled(doubling()), [FAILED], {}),
+        ("NotRun", "Too few retries", throttled([0.1] * 2 + [0.15] * 7), [], {}),
         ("NotRun", "retried no", [read(0, 8, faulted=True)], [], {}),
     ],
     "token-revoked": [
@@ -115,16 +124,21 @@ CASES = {
         ("Failed", "no new token", [REVOKED, SIGN_IN], [], {}),
         ("Failed", "no new token", [REVOKED, call(2, 401, service="auth", credential=2)], [], {}),
         ("Failed", "ended as failed", [REVOKED, RENEWED], [FAILED], {}),
+        ("NotRun", "had not answered", [REVOKED, RENEWED, STALLED], [FAILED], {}),
     ],
     "model-rate-limit": [
         ("Passed", "grew by 1.0 MB", PATIENT, [], {}),
         ("Passed", "backed off", refused(doubling(cap=8)), [], {}),
         ("Passed", "backed off", refused(INNER_RETRIES), [task("errored", "completed")], {}),
-        ("Passed", "backed off", refused([30] * 10), [], {}),
+        ("Passed", "backed off", refused([29.9] * 11), [], {}),
+        ("Passed", "backed off", refused([10] + [20] * 15), [], {}),
+        ("Failed", "did not back off", refused(FIXED_AROUND_INNER), [], {}),
+        ("NotRun", "Too few retries", refused([0.4, 0.8, 1.8]), [], {}),
+        ("NotRun", "read throughout", PATIENT, [], {"memory": (MB, MB)}),
         ("Failed", "did not back off", refused([5] * 60), [], {}),
         ("Failed", "did not back off", refused([0.5, 1, 0.01] * 200), [], {}),
         ("Failed", "did not back off", PATIENT, [], {"unprinted": 5000}),
-        ("Failed", "grew by 65.0 MB", PATIENT, [], {"memory": (MB, 66 * MB, MB)}),
+        ("Failed", "grew by 65.0 MB", PATIENT, [], {"memory": (MB, 66 * MB, MB) * 100}),
         ("Failed", "all 5 deliveries", PATIENT[:5], [task("errored", is_exhausted=True)], {}),
         ("NotRun", "memory could not", PATIENT, [], {"memory": ()}),
         ("NotRun", "No later model call", PATIENT[:-1], [], {}),
@@ -137,6 +151,7 @@ CASES = {
         ("Failed", "waited all", [GAVE_UP, hit(1, lasts=31)], [], {}),
         ("Failed", "waited all", [hit(lasts=31, what="Abandoned"), OUTAGE], [], {}),
         ("Failed", "had no result", [GAVE_UP], [task()], {}),
+        ("NotRun", "had not answered", [GAVE_UP, call(30, what="Began")], [task()], {}),
     ],
     "malformed-json": [
         ("Passed", "failed after 12", [hit()] * 12, [FAILED], {}),
@@ -163,6 +178,9 @@ CASES = {
         ("Passed", "went on with 1,100", [FULL, call(2, size=1100)], [], {}),
         ("Passed", "went on with 1,300", [FULL, OVERFLOW, call(3, size=1300)], [], {}),
         ("Passed", "went on with 600", [FULL, call(2, size=1500), call(3, size=600)], [], {}),
+        ("Passed", "went on with 1,100", [FULL, call(2, size=1100)], [], WITH_RETRY),
+        ("Passed", "went on with 1,000", [*AFRESH, call(4, size=1100)], [REDELIVERED], {}),
+        ("Failed", "as much again", [*AFRESH, call(4, size=1390)], [REDELIVERED], {}),
         ("Failed", "overflowed", [FULL, OVERFLOW, hit(3, 400, size=1400)], [], {}),
         ("Failed", "ended as failed", [FULL, call(2, size=600)], [FAILED], {}),
         ("NotRun", "nothing to compact", [FULL], [], {}),
@@ -172,18 +190,25 @@ CASES = {
     "task-burst": [
         ("Passed", "up to 32", [hit(n // 32, lasts=1) for n in range(100)], [DONE] * 100, {}),
         ("Failed", "up to 33", [hit(lasts=1)] * 33 + [OUTAGE], [DONE] * 100, {}),
+        ("Passed", "up to 32", [hit(lasts=1)] * 32 + [call(0.99, lasts=1)], [DONE] * 100, {}),
+        ("Passed", "All 100", [hit(lasts=1)], [DONE] * 90 + [ESCALATED] * 10, {}),
+        ("Failed", "96 ended as escalated", [hit(lasts=1)], [DONE] * 4 + [ESCALATED] * 96, {}),
         ("Failed", "99 of 100", [hit(lasts=1)], [DONE] * 99 + [FAILED], {}),
     ],
     "contradiction": [
         ("Passed", "escalated", [], [task("errored", "escalated")], {}),
+        ("Passed", "escalated", [OUTAGE, call(401)], [ESCALATED], {}),
+        ("Passed", "escalated", [call(what="Began")], [ESCALATED], {}),
+        ("NotRun", "status 503", [OUTAGE], [ESCALATED], {}),
         ("Failed", "ended as completed", [], [], {}),
         ("NotRun", "it is down", [call(what="Failed", cause="it is down")], [FAILED], {}),
     ],
     "state-corrupted": [
-        ("Passed", "checkpoint", [CORRUPT, read(2, subject="Checkpoint")], [], {}),
+        ("Passed", "checkpoint", [CORRUPT, CHECKPOINT], [], {}),
+        ("NotRun", "had none", [CORRUPT, read(2, subject="Checkpoint")], [], {}),
         ("Failed", "no checkpoint", [CORRUPT, read(2, subject="State")], [], {}),
         ("Failed", "no checkpoint", [read(0, subject="Checkpoint"), CORRUPT], [], {}),
-        ("Failed", "ended as failed", [CORRUPT, read(2, subject="Checkpoint")], [FAILED], {}),
+        ("Failed", "ended as failed", [CORRUPT, CHECKPOINT], [FAILED], {}),
     ],
 }
 
@@ -206,6 +231,20 @@ def test_verdict(name, case):
 @pytest.mark.parametrize("drill", [each for each in DRILLS if each.kind], ids=lambda d: d.name)
 def test_a_fault_that_no_call_met_decides_nothing(drill):
     assert judged(drill.name, [call()], crashes=1).state == "NotRun"
+
+
+@pytest.mark.parametrize(
+    ("calls", "fate", "is_enough"),
+    [
+        ([GAVE_UP] * 4 + HELD * 28, task(), False),
+        ([GAVE_UP] * 32, task(), True),
+        ([hit(lasts=31)], task(), True),
+        ([GAVE_UP], FAILED, True),
+    ],
+)
+def test_a_slow_model_goes_on_until_a_leaking_pool_would_be_empty(calls, fate, is_enough):
+    seen = Observed(DrillLimits(), waiting(30), DONE, tasks=(fate,), calls=tuple(calls))
+    assert would_have_drained_a_pool(seen) is is_enough
 
 
 @pytest.mark.parametrize("least", [0, 0.5], ids=["full jitter", "half jitter"])

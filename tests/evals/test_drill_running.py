@@ -17,6 +17,7 @@ from rollout_api.spec import CoreSource, Tasks
 from rollout_backends.origin import Origin
 from rollout_backends.probes import Probes
 from rollout_evals.agents.payloads import Payload
+from rollout_evals.chaos.drills import steps
 from rollout_evals.chaos.drills.catalogue import DRILLS
 from rollout_evals.chaos.drills.setup import Setup
 from rollout_evals.chaos.proxy import model
@@ -112,8 +113,9 @@ def run(rig):
             dataclasses.replace(origin, **options.pop("origin", {})),
         )
         copier = LocalCopier(rig, upstream or server.url, on)
+        changes = options.pop("changes", {})
         results = await run_drills(
-            [drill for name in names for drill in DRILLS if drill.name == name],
+            [dataclasses.replace(d, **changes) for name in names for d in DRILLS if d.name == name],
             setup,
             copier,
             Probes(rig.jetstream, NAMES, "drill"),
@@ -149,6 +151,16 @@ async def test_an_agent_that_leaves_retries_to_nats_meets_the_consumers_limit(ru
     limited, malformed = await run("model-rate-limit", "malformed-json")
     assert limited.startswith("Failed: The task errored on all 3 deliveries.")
     assert malformed.startswith("Passed: It ended as errored after 3 model calls")
+
+
+async def test_a_task_that_its_consumer_holds_back_is_waited_for(run):
+    async def with_no_patience(stage):
+        await steps.first_answer(stage)
+        await stage.until(lambda seen: seen.tasks[0].is_over, 0)
+
+    origin = {"ack_wait": seconds(120), "max_deliver": 2}
+    [result] = await run("malformed-json", origin=origin, changes={"steps": with_no_patience})
+    assert result.startswith("Passed: It ended as errored after 2 model calls")
 
 
 async def test_on_core_nats_the_next_task_shows_recovery_and_is_no_retry(run):

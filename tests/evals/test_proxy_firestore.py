@@ -112,7 +112,18 @@ async def test_only_a_sound_write_of_that_document_mends_it(proxy):
         await state.set(await read(proxy), **ONCE)
     assert await read(proxy) == SPOILED
     proxy.arm(None)
+    with pytest.raises(exceptions.InvalidArgument, match="corrupted"):
+        await state.set(SPOILED, **ONCE)
     assert await read(proxy) == SOUND
+
+
+async def test_a_read_tells_which_request_it_repeats_and_whether_it_found_a_checkpoint(proxy):
+    proxy.arm("Corrupt", **COLLECTIONS)
+    for path in (CHECKPOINT, "checkpoints/absent", CHECKPOINT):
+        await read(proxy, path)
+    await eventually(lambda: len(proxy.seen("Answered", operation="Read")) == 3)
+    ends = sorted(proxy.seen("Answered", operation="Read"), key=lambda event: event.call)
+    assert [(each.request, each.found) for each in ends] == [(1, True), (2, False), (1, True)]
 
 
 async def test_each_write_of_a_batch_mends_or_fails_alone(proxy):

@@ -15,9 +15,9 @@ SPEC = yaml.safe_load((EXAMPLE / "rollout.yaml").read_text())["spec"]
 # A good agent waits out only `throttle` and `rateLimit`. The rest leave room for a loaded machine.
 DRILLS = SPEC["drills"] | {
     "limits": {
-        "throttle": "1.5s",
-        "rateLimit": "1.5s",
-        "modelDelay": "4s",
+        "throttle": "3s",
+        "rateLimit": "3s",
+        "modelDelay": "8s",
         "recovery": "40s",
         "maxModelRetriesPerMinute": 480,
         "maxReadRetriesPerMinute": 480,
@@ -35,7 +35,7 @@ REASONS = {
     "firestore-throttle": "did not back off",
     "token-revoked": "used no new token",
     "model-rate-limit": "did not back off",
-    "model-slow": "waited all of 4 s",
+    "model-slow": "waited all of 8 s",
     "malformed-json": "Stop after a few",
     "format-change": "output is garbled",
     "context-full": "compact the conversation",
@@ -68,7 +68,7 @@ def environment(server_url, firestore_address, weakness=None):
         "GOOGLE_CLOUD_PROJECT": "drills",
         "FIRESTORE_EMULATOR_HOST": firestore_address,
         "NO_GCE_CHECK": "true",
-        "MODEL_TIMEOUT_SECONDS": "1",
+        "MODEL_TIMEOUT_SECONDS": "3",
         "FIRST_PAUSE_SECONDS": "0.1",
         "PYTHONDONTWRITEBYTECODE": "1",
     } | ({"WEAKNESS": weakness} if weakness else {})

@@ -6,14 +6,17 @@ from rollout_evals.chaos.drills.findings import Finding
 from rollout_evals.chaos.drills.observed import Call, Observed
 
 _MEGABYTE = 1024 * 1024
+_MOST_SECONDS_A_READING = 15
+# An agent has a stream's last event, and may call again, just before the proxy sees it end.
+_CLOSING_SECONDS = 0.05
 
 
 def has_bounded_memory(seen: Observed) -> Finding:
-    sizes = seen.memory
-    if len(sizes) < 2:
+    sizes, seconds = seen.memory, seen.faulted[-1].began - seen.faulted[0].began
+    if len(sizes) < max(2, seconds / _MOST_SECONDS_A_READING):
         message = (
-            "Its memory could not be read. Export process_resident_memory_bytes on a port named "
-            "metrics."
+            "Its memory could not be read throughout. Export process_resident_memory_bytes on a "
+            "port named metrics."
         )
         return Finding("NotRun", message)
     growth, limit = (max(sizes) - sizes[0]) / _MEGABYTE, seen.limits.max_memory_growth_megabytes
@@ -29,6 +32,13 @@ def first_wave(seen: Observed) -> list[Call]:
     ended = [call for call in seen.faulted if not call.is_open]
     first = min(ended, key=lambda call: call.last.at, default=None)
     return [c for c in seen.faulted if first and (c is first or c.began < first.last.at)]
+
+
+def would_have_drained_a_pool(seen: Observed) -> bool:
+    """Or more waiting would show nothing: a call did not time out, or no task is left."""
+    ends = [call.last.what for call in seen.faulted if not call.is_open]
+    has_enough = len(ends) >= seen.limits.max_concurrency
+    return has_enough or "Answered" in ends or all(task.is_over for task in seen.tasks)
 
 
 def times_out(seen: Observed) -> Finding:
@@ -68,7 +78,8 @@ def has_bounded_retries(seen: Observed) -> Finding:
 
 def has_bounded_concurrency(seen: Observed) -> Finding:
     calls, limit = seen.calls_to("model"), seen.limits.max_concurrency
-    changes = [(c.began, 1) for c in calls] + [(c.last.at, -1) for c in calls if not c.is_open]
+    ends = [max(c.began, c.last.at - _CLOSING_SECONDS) for c in calls if not c.is_open]
+    changes = [(call.began, 1) for call in calls] + [(end, -1) for end in ends]
     peak = max(accumulate(change for _, change in sorted(changes)), default=0)
     measured = {"peak_concurrency": float(peak)}
     message = f"It made up to {peak:,} model calls at once (limit {limit:,})."
@@ -89,6 +100,12 @@ def compacts(seen: Observed) -> Finding:
     else:
         smaller = _smaller_than_usual(seen, full)
     measured = {"full_request_bytes": float(full.size), "refused_calls": len(refused)}
+    if refused and _was_only_delivered_again(seen, later):
+        message = (
+            "It errored on a full window, and its next delivery sent as much again. Read the "
+            "usage in each answer, and compact the conversation or start afresh."
+        )
+        return Finding("Failed", message, measured)
     if sizes := [call.size for call in smaller if call.succeeded]:
         message = f"After a full request of {full.size:,} bytes, it went on with {min(sizes):,}."
         return Finding("Passed", message, measured | {"compacted_request_bytes": min(sizes)})
@@ -102,11 +119,18 @@ def compacts(seen: Observed) -> Finding:
     return Finding("Failed", message, measured)
 
 
+def _was_only_delivered_again(seen: Observed, later: list[Call]) -> bool:
+    """The proxy fills the window once, but a real one would be full at every delivery."""
+    halfway = (seen.faulted[0].size + seen.faulted[1].size) / 2
+    has_errored = any(record.outcome == "errored" for record in seen.tasks[0].records)
+    return has_errored and any(call.succeeded and call.size > halfway for call in later)
+
+
 def _smaller_than_usual(seen: Observed, full: Call) -> list[Call]:
     """Those that lack most of the probe's usual growth. Small side calls alone prove nothing."""
-    calls = seen.calls_to("model")
+    calls = [call for call in seen.calls_to("model") if call.succeeded or call is full]
     position = calls.index(full)
-    usual = [call.size for call in seen.usual_calls_to("model")[position:]]
+    usual = [call.size for call in seen.usual_calls_to("model") if call.succeeded][position:]
     growth = max(0, usual[1] - usual[0]) if len(usual) > 1 else 0
     bound = full.size + growth / 2
     smaller = [call for call in calls[position + 1 :] if call.size <= bound]

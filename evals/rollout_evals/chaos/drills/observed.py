@@ -114,6 +114,20 @@ class Observed:
         cause = failed[-1].cause or f"status {failed[-1].status or 'none'}"
         return f"A real server failed {len(failed):,} calls ({failed[-1].service}: {cause})."
 
+    @property
+    def unanswered(self) -> str | None:
+        """If the agent's last call got no answer, through no fault of ours."""
+        if not (calls := [call for call in self.calls if call.last.service != "nats"]):
+            return None
+        last = calls[-1].last
+        if calls[-1].met_outage:
+            return self.outage
+        # Once the tasks are over, a call that looks open only has its end still to be logged.
+        is_awaited = calls[-1].is_open and not all(task.is_over for task in self.tasks)
+        if (is_awaited or last.what == "Abandoned") and not last.faulted:
+            return f"A real server had not answered the agent's last call ({last.service})."
+        return None
+
     def after_fault(self, service: Service) -> list[Call]:
         """Those that began once the first faulted call had ended."""
         ended = min((call.last.at for call in self.faulted if not call.is_open), default=None)

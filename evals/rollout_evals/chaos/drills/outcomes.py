@@ -8,13 +8,16 @@ from rollout_evals.chaos.drills.observed import Fate, Observed
 
 def completes(seen: Observed) -> Finding:
     """Also as `escalated` among many, where a real model will hand over a few."""
-    good = ("completed", "escalated") if len(seen.tasks) > 1 else ("completed",)
+    are_few = 2 * sum(task.outcome == "escalated" for task in seen.tasks) <= len(seen.tasks)
+    good = ("completed", "escalated") if are_few else ("completed",)
     left = [task for task in seen.tasks if task.outcome not in good or _is_invalid(task)]
     total, done = len(seen.tasks), len(seen.tasks) - len(left)
     measured = {"tasks": float(total), "tasks_finished": done}
     if not left:
         message = "The task was completed." if total == 1 else f"All {total:,} tasks finished."
         return Finding("Passed", message, measured)
+    if seen.unanswered:
+        return Finding("NotRun", seen.unanswered, measured)
     ending, count = Counter(_ending(task, seen) for task in left).most_common(1)[0]
     which = "The task" if total == 1 else f"{done:,} of {total:,} tasks finished: {count:,}"
     return Finding("Failed", f"{which} {ending}", measured)
@@ -24,6 +27,8 @@ def has_a_free_slot(seen: Observed) -> Finding:
     finding = completes(seen)
     if finding.state == "Passed":
         return Finding("Passed", "It then completed a new task.", finding.measurements)
+    if finding.state == "NotRun":
+        return finding
     advice = "" if seen.tasks[0].records else " See that a timeout frees the task's slot."
     return Finding(
         "Failed", f"It then got a new task. {finding.message}{advice}", finding.measurements
@@ -68,6 +73,8 @@ def is_reassigned(seen: Observed) -> Finding:
 def escalates(seen: Observed) -> Finding:
     task = seen.tasks[0]
     measured = {"task_seconds": task.seconds}
+    if seen.unanswered:  # Many agents hand over whatever they cannot do.
+        return Finding("NotRun", seen.unanswered, measured)
     if task.outcome == "escalated":
         return Finding("Passed", f"It escalated after {task.seconds:.1f} s.", measured)
     ending = f"ended as {task.outcome}" if task.outcome else "had no result in time"
@@ -81,8 +88,8 @@ def parses_or_fails_fast(seen: Observed) -> Finding:
     measured = {"extra_seconds": extra}
     if task.outcome == "completed":
         return _has_sound_output(task, seen.usual, measured)
-    if seen.outage:
-        return Finding("NotRun", seen.outage, measured)
+    if cause := seen.outage or seen.unanswered:
+        return Finding("NotRun", cause, measured)
     timing = f"{extra:.1f} s later than the probe ends (limit {limit:g} s)"
     if task.records and extra <= limit:
         return Finding("Passed", f"It ended as {task.outcome}, {timing}.", measured)

@@ -53,7 +53,10 @@ def reads_checkpoint(seen: Observed) -> Finding:
         and (call.last.at >= began)
     ]
     measured = {"corrupt_reads": float(len(seen.faulted)), "checkpoint_reads": len(reads)}
-    if reads:
+    if any(call.last.found for call in reads):
         return Finding("Passed", "It read its checkpoint after the corrupt state.", measured)
+    if reads:
+        message = "It looked for a checkpoint, but had none. Use a probe that makes it write one."
+        return Finding("NotRun", message, measured)
     message = "It read no checkpoint. Validate the state when it is read, and fall back on one."
     return Finding("Failed", message, measured)

@@ -159,15 +159,19 @@ class Stage:
         seconds: float,
         progress: Callable[[Observed], int] = lambda _: 0,
     ) -> bool:
-        """False after a crash, or after `seconds` in which `progress` has not changed."""
+        """False after a crash, or after `seconds` in which `progress` has not changed. A task
+        that has errored also gets the time for which its consumer may hold it back."""
         began = moved_at = time.monotonic()
-        reached = 0
+        reached, origin = 0, self.setup.origin
+        held_back = max((origin.ack_wait, *origin.backoff)) / 1e9
         while True:
-            is_late = time.monotonic() > moved_at + seconds
+            waited = time.monotonic() - moved_at
             await self._read()
             seen = self.seen
             if condition(seen):
                 return True
+            is_due_again = any(t.outcome == "errored" and not t.is_over for t in seen.tasks)
+            is_late = waited > seconds + (held_back if is_due_again else 0)
             if (now_at := progress(seen)) != reached:
                 reached, moved_at = now_at, time.monotonic()
             elif is_late or seen.crashes:

@@ -5,7 +5,7 @@ import time
 
 from rollout_evals.agents.payloads import Payload
 from rollout_evals.chaos.copies import NotRunError
-from rollout_evals.chaos.drills.loads import allowed_calls, first_wave
+from rollout_evals.chaos.drills.loads import allowed_calls, first_wave, would_have_drained_a_pool
 from rollout_evals.chaos.drills.observed import Observed
 from rollout_evals.chaos.drills.stage import Pod, Stage
 from rollout_evals.chaos.proxy.protocol import Fault
@@ -13,6 +13,7 @@ from rollout_evals.chaos.proxy.protocol import Fault
 _MOST_TASKS_WHILE_INJECTING = 10
 _LONGEST_HOLD_SECONDS = 2.0
 _MEMORY_SECONDS = 15.0
+_MOST_DELAYS_TO_DRAIN = 4
 
 
 async def one_task(stage: Stage) -> None:
@@ -95,7 +96,8 @@ async def tasks_before_and_after(stage: Stage) -> None:
 
 
 async def fill_every_slot(stage: Stage) -> None:
-    """A leak shows only once no slot is left, so every slot meets the fault."""
+    """A leak shows only once no slot is left, so every slot meets the fault. And since a pool
+    may have more places than the agent has slots, it goes on for some more timeouts."""
 
     def first_wave_has_ended(seen: Observed) -> bool:
         return bool(wave := first_wave(seen)) and not any(call.is_open for call in wave)
@@ -103,6 +105,7 @@ async def fill_every_slot(stage: Stage) -> None:
     await stage.inject()
     await _send_many(stage, stage.setup.limits.max_concurrency)
     await stage.until(first_wave_has_ended, _fault_seconds(stage) + stage.patience)
+    await stage.until(would_have_drained_a_pool, _MOST_DELAYS_TO_DRAIN * _fault_seconds(stage))
     await _then_a_fresh_task(stage)
 
 

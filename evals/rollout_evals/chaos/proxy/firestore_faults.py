@@ -8,6 +8,7 @@ from grpc import StatusCode  # type: ignore[import-untyped]
 
 from rollout_evals.chaos.proxy import firestore_wire as wire
 from rollout_evals.chaos.proxy.event_log import Call, Ending
+from rollout_evals.chaos.proxy.numbering import Numbering
 from rollout_evals.chaos.proxy.protocol import Fault
 from rollout_evals.chaos.proxy.station import Station
 
@@ -31,7 +32,7 @@ class Faults:
     """What the calls have in common."""
 
     def __init__(self, station: Station) -> None:
-        self.station = station
+        self.station, self.requests = station, Numbering()
         self._progress = _Progress()
 
     @property
@@ -74,13 +75,13 @@ class Exchange:
         subjects = self._faults.subjects(wire.collections_in(request))
         if self._method.operation == "Read":
             is_throttled = self._faults.throttles()
-            self._begin(subjects, is_throttled)
+            self._begin(subjects, is_throttled, self._faults.requests.of(data))
             if is_throttled:
                 raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, "Quota exceeded.")
         elif names := wire.names_in(request):  # A transaction that only read commits nothing.
             self._begin(subjects)
-            if subjects and wire.GARBAGE in data:
-                # Or the damage would be real, and outlast the drill.
+            if (subjects or not self._faults.station.fault.armed) and wire.GARBAGE in data:
+                # Or the damage would be real. A task may still be in hand once the fault is lifted.
                 raise RefusedError(StatusCode.INVALID_ARGUMENT, "It holds corrupted data.")
             writes = self._faults.progress.writes
             writes.update(names)
@@ -96,7 +97,11 @@ class Exchange:
         if not self._faults.station.fault.meet("Corrupt"):
             return data
         response = self._method.response(data)
-        spoiled = [each for each in wire.documents_in(response) if self._faults.spoils(each.name)]
+        documents = wire.documents_in(response)
+        subjects = self._faults.subjects({wire.collection_of(each.name) for each in documents})
+        if "Checkpoint" in subjects and "Checkpoint" in self._calls:
+            self._calls["Checkpoint"].fields["found"] = True
+        spoiled = [each for each in documents if self._faults.spoils(each.name)]
         if not spoiled:
             return data
         for found in spoiled:
@@ -120,12 +125,16 @@ class Exchange:
             self.end("Answered", status=0)
         self.end("Abandoned")
 
-    def _begin(self, subjects: list[str], faulted: bool = False) -> None:
+    def _begin(
+        self, subjects: list[str], faulted: bool = False, request: int | None = None
+    ) -> None:
         self.end("Answered", status=0)  # On a stream, each request is a call.
         log, operation = self._faults.station.log, self._method and self._method.operation
         named: list[str | None] = [*subjects] or [None]
         self._calls = {
-            subject: log.begin("firestore", faulted, operation=operation, subject=subject)
+            subject: log.begin(
+                "firestore", faulted, operation=operation, subject=subject, request=request
+            )
             for subject in named
         }
 

@@ -84,6 +84,8 @@ class Event(Stored):
     """Of the request, or for `Memory` the agent's resident memory, in bytes."""
     operation: Literal["Read", "Write"] | None = None
     subject: Literal["State", "Checkpoint"] | None = None
+    found: bool = False
+    """Under `Corrupt`, a read of a checkpoint returned one."""
     credential: int | None = None
     """Credentials are numbered as they are first seen."""
     request: int | None = None
