@@ -90,6 +90,14 @@ class Evidence(State):
     gap: Fault | None = None
     """Why no evidence can be had just now."""
 
+    @property
+    def counted(self) -> Counts:
+        """The tasks in all stages."""
+        return Counts(
+            stable=sum(stage.stable.tasks for stage in self.stages),
+            canary=sum(stage.canary.tasks for stage in self.stages),
+        )
+
 
 class CheckRun(State):
     """An attempt's check stage. Its records and the judge's verdicts are kept in NATS."""

@@ -53,7 +53,7 @@ class Election:
                     renewing.cancel()
                     await asyncio.wait([renewing])
         finally:
-            await self._release()
+            await self._hand_over()
 
     async def _acquire(self) -> None:
         await self._try()
@@ -117,7 +117,7 @@ class Election:
             await self._kube.create(LEASES, {"metadata": {"name": LEASE}, "spec": spec})
         self._seen = spec
 
-    async def _release(self) -> None:
+    async def _hand_over(self) -> None:
         self._leads_until = -math.inf
         with contextlib.suppress(KubeError, TimeoutError):
             async with asyncio.timeout(self._seconds / 3):

@@ -18,14 +18,16 @@ from rollout_backends.names import Names
 from rollout_backends.routes import Routes
 from rollout_backends.stores.opening import Stores
 from rollout_operator.children import Owner
-from rollout_operator.edge.applying import apply, publish_report, record, tear_down
+from rollout_operator.edge.applying import apply
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.brokers import Broker
 from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
 from rollout_operator.edge.looking import to_milliseconds
 from rollout_operator.edge.observing import observe
 from rollout_operator.edge.passes import Memory, Pass
+from rollout_operator.edge.publishing import publish_report, record_event
 from rollout_operator.edge.resting import Rest, mark_lanes
+from rollout_operator.edge.tearing_down import tear_down
 from rollout_operator.metrics import PASS_DURATION, PASSES
 from rollout_operator.planning.lifecycle import plan
 from rollout_operator.revisions import Document, config_maps_watched
@@ -163,7 +165,7 @@ class Reconciler:
                 await apply(this, observation, archive, planned.targets)
         finally:
             for event in planned.events:
-                await record(this, event, now)
+                await record_event(this, event, now)
         if not planned.status.weight:
             self._with_share.discard(names)
         if rest := Rest.after(this, mark, world, planned, now):

@@ -6,7 +6,7 @@ import gc
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from http import HTTPStatus
@@ -19,7 +19,7 @@ from rollout_backends.names import Names
 from rollout_backends.running import Address, listening, stop_on_signals
 from rollout_backends.stores.opening import Stores
 from rollout_operator.edge.brokers import open_brokers
-from rollout_operator.edge.kube import Kube, KubeError, load_configuration, why_unlistable
+from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError, load_configuration
 from rollout_operator.election import Election
 from rollout_operator.metrics import RolloutMetrics
 from rollout_operator.notifying import Notifier
@@ -106,7 +106,7 @@ class _Operator:
 
     async def _wait_for_crd(self) -> None:
         """Kopf would go on running without ever watching a kind that was missing at its start."""
-        while cause := await why_unlistable(self._api, self._settings.namespaces):
+        while cause := await _why_unlistable(self._api, self._settings.namespaces):
             waiting = f"Waiting until AgentRollouts can be listed. {cause}"
             if waiting != self._waiting:
                 logger.warning("%s", waiting)
@@ -180,3 +180,18 @@ class _Operator:
         for names in queue.rollouts:
             for witness in self._witnesses:
                 witness.forget(names)
+
+
+async def _why_unlistable(api: ApiClient, namespaces: Sequence[str]) -> str | None:
+    """None once rollouts can be listed anywhere: one deleted namespace must not stop the rest."""
+    cause = None
+    for namespace in namespaces or ["default"]:
+        try:
+            await Kube(api, namespace).children(ROLLOUTS, "none", metadata_only=True)
+            is_announced = await Kube(api, None).announces(ROLLOUTS)
+        except KubeError as error:
+            is_missing = error.status == HTTPStatus.NOT_FOUND
+            cause = "Install manifests/crd.yaml." if is_missing else str(error)
+        else:
+            return None if is_announced else "The API server has yet to announce them."
+    return cause

@@ -3,8 +3,9 @@
 import pytest
 
 from rollout_api.state import MAX_MESSAGE_LENGTH, Fault
+from rollout_operator.planning.pacing import RESYNC
 from rollout_operator.planning.steps import MAX_FORMER_STABLE, MAX_HISTORY
-from rollout_operator.planning.targets import RESYNC, TrackTarget
+from rollout_operator.planning.targets import TrackTarget
 from simulated_phases import PHASES, in_phase, quick
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN, Rollout

@@ -8,7 +8,7 @@ import pytest
 
 from rollout_api.shadow_verdict import Irregularities
 from rollout_api.state import Fault
-from rollout_operator.planning import targets
+from rollout_operator.planning import pacing
 from simulated_phases import shadowed
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, EPOCH, GOOD, Rollout
@@ -21,8 +21,8 @@ METHODS = ["Sequential", "Threshold"]
 @pytest.fixture
 def seldom(monkeypatch):
     """Fewer passes, only to keep long runs short."""
-    monkeypatch.setattr(targets, "_COLLECT_EVERY", timedelta(seconds=170))
-    monkeypatch.setattr(targets, "RESYNC", timedelta(seconds=170))
+    monkeypatch.setattr(pacing, "_COLLECT_EVERY", timedelta(seconds=170))
+    monkeypatch.setattr(pacing, "RESYNC", timedelta(seconds=170))
 
 
 def compared_at(rollout):

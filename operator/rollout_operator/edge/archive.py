@@ -40,6 +40,12 @@ class Archive:
                 this.memory.revisions[revision_id] = revision
         return this.memory.revisions.get(revision_id)
 
+    async def load_candidate(self, wanted: str | None) -> Revision | None:
+        """With the spec's revision unknown, the running candidate must still be isolated."""
+        candidate = self._pass.status.candidate
+        revision_id = wanted or (candidate.revision if candidate else None)
+        return await self.load(revision_id) if revision_id else None
+
     async def save(self, revision: Revision) -> None:
         if self._pass.owner.revision_name(revision.id) not in self._kept:
             await self._create(children.stored_revision(self._pass.owner, revision), revision.id)

@@ -73,9 +73,7 @@ async def end_check(this: Pass, *, keep_reasons: bool) -> None:
 
 
 async def _isolation_fault(this: Pass, archive: Archive, world: World) -> Fault | None:
-    # With the spec's revision unknown, the running candidate must still be isolated.
-    name = world.wanted or (this.status.candidate and this.status.candidate.revision)
-    revision = await archive.load(name) if name else None
+    revision = await archive.load_candidate(world.wanted)
     return isolation_fault(this.spec, revision) if revision else None
 
 

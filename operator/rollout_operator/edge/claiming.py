@@ -20,12 +20,12 @@ from rollout_backends.names import Names
 from rollout_backends.origin import Origin
 from rollout_backends.routes import Route, Routes
 from rollout_operator.edge.kube import ROLLOUTS, Kube, KubeError
+from rollout_operator.planning.routing import NOT_ALLOWED
 from rollout_operator.revisions import Document
 
 LAPSES_AFTER = timedelta(hours=1)
 """Matters only where we may not read the holder's namespace."""
 _RETRY_SECONDS = 120.0
-_NOT_ALLOWED = ("SourceNotAllowed", "ConnectionNotAllowed")
 
 
 @dataclass
@@ -161,7 +161,7 @@ class _Inquiry:
         is_leaving = metadata.get("deletionTimestamp") or status.get("release", {}).get("done")
         if is_leaving and keys.FINALIZER not in metadata.get("finalizers", []):
             return False  # It was released, or is going without its drain.
-        is_barred = any(c.get("reason") in _NOT_ALLOWED for c in status.get("conditions", []))
+        is_barred = any(c.get("reason") in NOT_ALLOWED for c in status.get("conditions", []))
         if is_barred and metadata["namespace"] != self.asker.namespace:
             return False  # The consumer has passed to the asker's tenant.
         with contextlib.suppress(ValidationError):

@@ -16,12 +16,12 @@ from rollout_api.series import PrometheusSource
 from rollout_api.state import MAX_MESSAGE_LENGTH, Fault
 from rollout_api.status import Finding
 from rollout_backends import prometheus
+from rollout_backends.consumer_readers import router_pulls
 from rollout_backends.core import router_answers
 from rollout_backends.errors import BackendError
 from rollout_backends.jetstream import JetStream
 from rollout_backends.lanes import Lanes
 from rollout_backends.names import VERDICTS_BUCKET
-from rollout_backends.probing import router_pulls
 from rollout_backends.stream_reading import read_stream
 from rollout_operator.edge.checking import judge_connection
 from rollout_operator.edge.passes import Pass

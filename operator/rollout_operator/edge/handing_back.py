@@ -5,13 +5,14 @@ from datetime import datetime
 
 from rollout_api import keys
 from rollout_api.state import Fault
+from rollout_backends.consumer_readers import agent_subscribes
 from rollout_backends.errors import BackendError
-from rollout_backends.probing import agent_subscribes
 from rollout_operator import children
 from rollout_operator.edge.archive import Archive
+from rollout_operator.edge.deploying import refusal_of
 from rollout_operator.edge.kube import CONFIG_MAPS, DEPLOYMENTS, PODS, REFUSALS, KubeError
 from rollout_operator.edge.passes import Pass
-from rollout_operator.edge.workloads import MAX_CAUSE_LENGTH, read_workload
+from rollout_operator.edge.workloads import read_workload
 from rollout_operator.planning.targets import Targets
 from rollout_operator.planning.world import Workload, World
 
@@ -72,7 +73,6 @@ async def hand_back(this: Pass, archive: Archive, world: World, targets: Targets
         await this.kube.create(DEPLOYMENTS, deployment)
     except KubeError as error:
         if error.status in REFUSALS:
-            message = f"the API server refused it: {error.cause[:MAX_CAUSE_LENGTH]}"
-            this.memory.release_refusal = Fault(reason="DeploymentRefused", message=message)
+            this.memory.release_refusal = refusal_of(error, "DeploymentRefused")
         raise
     this.memory.release_refusal = None

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
@@ -54,33 +54,14 @@ async def load_configuration() -> client.Configuration:
             config.load_incluster_config(client_configuration=configuration)  # type: ignore[no-untyped-call]
         else:
             await config.load_kube_config(client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
-    except (
-        config.ConfigException,
-        yaml.YAMLError,
-        OSError,
-        TypeError,
-    ) as error:  # TypeError: empty
+    # An empty file raises TypeError.
+    except (config.ConfigException, yaml.YAMLError, OSError, TypeError) as error:
         where = os.getenv("KUBECONFIG") or "~/.kube/config"
         message = f"{where} names no usable cluster. Set KUBECONFIG to one that does. ({error})"
         raise ConfigurationError(message) from None
     # Otherwise aiohttp looks for a proxy and a .netrc before each call, each time on a thread.
     configuration.client_session_kwargs = {"trust_env": bool(getproxies_environment())}
     return configuration
-
-
-async def why_unlistable(api: client.ApiClient, namespaces: Sequence[str]) -> str | None:
-    """None once rollouts can be listed anywhere: one deleted namespace must not stop the rest."""
-    cause = None
-    for namespace in namespaces or ["default"]:
-        try:
-            await Kube(api, namespace).children(ROLLOUTS, "none", metadata_only=True)
-            is_announced = await Kube(api, None).announces(ROLLOUTS)
-        except KubeError as error:
-            is_missing = error.status == HTTPStatus.NOT_FOUND
-            cause = "Install manifests/crd.yaml." if is_missing else str(error)
-        else:
-            return None if is_announced else "The API server has yet to announce them."
-    return cause
 
 
 class Kube:

@@ -21,7 +21,7 @@ from rollout_operator.edge.brokers import Broker
 from rollout_operator.edge.claiming import Claimant
 from rollout_operator.edge.passes import Pass
 from rollout_operator.planning.lifecycle import Plan
-from rollout_operator.planning.targets import RESYNC
+from rollout_operator.planning.pacing import RESYNC
 from rollout_operator.planning.validating import due_validation
 from rollout_operator.planning.world import World
 

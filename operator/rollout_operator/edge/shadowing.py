@@ -3,7 +3,7 @@
 import dataclasses
 from datetime import datetime
 
-from rollout_analyzers.shadow import Pairing, RulesError
+from rollout_analyzers.shadow import Pairing, SchemaError
 from rollout_api.isolation import Isolation
 from rollout_api.keys import Track
 from rollout_api.shadow import Shadow
@@ -16,7 +16,7 @@ from rollout_operator.edge.passes import Pass, fault_of
 from rollout_operator.edge.trespassing import has_foreign_pull
 from rollout_operator.isolating import isolation_fault
 from rollout_operator.planning.rules import gathered_limits, inspector_for
-from rollout_operator.planning.spending import is_running
+from rollout_operator.planning.spending import is_shadow_running
 from rollout_operator.planning.steps import Context, is_isolated, is_shadowing
 from rollout_operator.planning.world import Change, Workload, World
 from rollout_operator.revisions import Revision
@@ -34,9 +34,7 @@ async def with_shadow(this: Pass, archive: Archive, world: World, now: datetime)
         return world
 
     stable = await archive.load(status.stable.revision)
-    # With the spec's revision unknown, the running candidate must still be isolated.
-    candidate_id = world.wanted or (status.candidate and status.candidate.revision)
-    candidate = await archive.load(candidate_id) if candidate_id else None
+    candidate = await archive.load_candidate(world.wanted)
     fault = world.shadow_fault or _spec_fault(this, shadow, stable, candidate, now)
     store = None
     try:
@@ -72,7 +70,7 @@ def _spec_fault(
         Pairing(shadow)
     except ScheduleError as error:
         return Fault(reason="InvalidSchedule", message=str(error))
-    except RulesError as error:
+    except SchemaError as error:
         return Fault(reason="InvalidSchema", message=str(error))
     if candidate and (fault := isolation_fault(this.spec, candidate)):
         return fault
@@ -118,7 +116,7 @@ async def _with_feed(
         custom,
         inspector_for(this.spec, world),
     )
-    running = is_running(Context(this.spec, world, now), this.status)
+    running = is_shadow_running(Context(this.spec, world, now), this.status)
     try:
         progress = await this.memory.collector[1].collect(run, store, is_running=running)
     except BackendError as error:

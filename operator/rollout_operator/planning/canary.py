@@ -3,8 +3,9 @@
 from rollout_api.candidate import Candidate
 from rollout_api.status import Status
 from rollout_operator.planning import blaming, measuring
-from rollout_operator.planning.judging import CHECK_FAILED, judge, step_weight
+from rollout_operator.planning.judging import CHECK_FAILED, judge
 from rollout_operator.planning.pods import pod_failure, watch_pods
+from rollout_operator.planning.ramping import step_weight
 from rollout_operator.planning.silence import silence
 from rollout_operator.planning.stable import is_broken, stable_fault
 from rollout_operator.planning.steps import Context, Note, Step, decide_promotion, roll_back
@@ -56,7 +57,7 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
     if not status.path:
         return Note("Assessing", "Waiting", "Comparing the revision with stable's.")
     if not status.stable.bound and not status.candidate.fixes_broken_stable:
-        return Note("WaitingForStable", "Waiting", "Stable has not yet pulled from its lane.")
+        return Note.waiting_for_stable()
     # Both would pull from one lane, and the last candidate's work would count as this one's.
     tasks = world.queues.stored_on_canary if world.queues else 0
     if not world.canary.is_gone or not world.queues or tasks:
@@ -65,8 +66,7 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
             "tasks to be finished, or moved to stable by a router."
         )
         return Note("Draining", "Waiting", message)
-    is_repair = status.candidate.fixes_broken_stable and context.could_work
-    return None if world.has_slot or is_repair else Note.waiting_for_slot()
+    return None if context.has_slot_for(status.candidate) else Note.waiting_for_slot()
 
 
 def _fails_like_stable(context: Context, status: Status, candidate: Candidate) -> bool:

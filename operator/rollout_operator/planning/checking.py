@@ -7,7 +7,7 @@ from rollout_api.stage_reports import CheckReport
 from rollout_api.state import Fault
 from rollout_api.status import Status
 from rollout_backends.names import VERDICTS_BUCKET
-from rollout_operator.planning.pods import forget_pods, pod_failure, watch_pods
+from rollout_operator.planning.pods import forget_pods, not_ready_note, pod_failure, watch_pods
 from rollout_operator.planning.steps import (
     Context,
     Note,
@@ -17,9 +17,9 @@ from rollout_operator.planning.steps import (
     roll_back,
 )
 from rollout_operator.planning.trespassing import (
-    LISTENING,
-    LONGEST_PULL,
     is_consumer_shared,
+    launch,
+    listening_time,
     shared_consumer,
     stop_trespasser,
 )
@@ -61,11 +61,13 @@ def run_check(context: Context, status: Status) -> Step:
     if _has_nothing_to_run(context):
         return Step(_go_on(status).but(check=None))
     status = _take_in_progress(context, status)
+    assert status.candidate
     if not _run_of(status).launched:
-        step = _launch(context, status)
-        if step.note:
-            return step
-        status = step.status
+        waiting = _reason_to_wait(context, status)
+        run, note = launch(context, _run_of(status), waiting, _time_to_listen(context))
+        status = status.but(candidate=status.candidate.but(check=run))
+        if note:
+            return Step(status, note)
 
     candidate, progress = _watch_pod(context, status), _progress(context, status)
     status = status.but(candidate=candidate)
@@ -153,15 +155,9 @@ def _take_in_progress(context: Context, status: Status) -> Status:
     return status.but(check=report)
 
 
-def _launch(context: Context, status: Status) -> Step:
-    """It listens first, so that someone else's pulls from the consumer are not blamed on it."""
-    if waiting := _reason_to_wait(context, status):
-        return Step(_with_run(status, listening_since=None), waiting)
-    since, tasks = _run_of(status).listening_since or context.now, context.spec.tasks
-    listening = max(timedelta(seconds=1), min(tasks.timeout / 10, LONGEST_PULL))
-    if context.now - since < listening and not tasks.core:
-        return Step(_with_run(status, listening_since=since), LISTENING)
-    return Step(_with_run(status, launched=True))
+def _time_to_listen(context: Context) -> timedelta:
+    tasks = context.spec.tasks
+    return timedelta(0) if tasks.core else listening_time(tasks.timeout / 10)
 
 
 def _reason_to_wait(context: Context, status: Status) -> Note | None:
@@ -173,7 +169,7 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
         return Note.paused("The check starts")
     if not world.has_no_isolated_pods:
         return Note("Draining", "Waiting", "Waiting for the last isolated pods to stop.")
-    if not world.has_slot and not (status.candidate.fixes_broken_stable and context.could_work):
+    if not context.has_slot_for(status.candidate):
         return Note.waiting_for_slot()
     is_ready = _progress(context, status)
     return None if is_ready else Note("Starting", "Starting", "Making the check's lane.")
@@ -204,10 +200,8 @@ def _watch_pod(context: Context, status: Status) -> Candidate:
 def _note(context: Context, status: Status, progress: CheckProgress | None) -> Note:
     candidate, report, pod = status.candidate, _report_of(status), context.world.check
     assert candidate
-    if candidate.troubled_since:
-        cause = "it has not pulled yet" if pod.ready else pod.problem
-        held = context.is_overdue(candidate.troubled_since)
-        return Note("CheckNotReady", "Starting", f"Waiting for the check's pod: {cause}.", held)
+    if note := not_ready_note(context, candidate, pod, "CheckNotReady", "the check's pod"):
+        return note
     if progress and progress.fault:
         message = (
             f"The check decided nothing, and is tried again. {progress.fault.message} For the "

@@ -15,7 +15,7 @@ from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.paths import go_on_to_canary
 from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.spending import has_expired, is_capped
-from rollout_operator.planning.steps import Context, Note, roll_back, shadow_of, with_run
+from rollout_operator.planning.steps import Context, Note, roll_back, shadow_of, with_shadow_run
 from rollout_operator.schedule import next_time
 
 _MANY_UNANSWERED = 20
@@ -62,7 +62,7 @@ def compare_if_due(context: Context, status: Status, progress: Progress) -> Stat
     is_free = not context.is_paused and not context.world.suite_fault
     if may_go_on and has_enough and not hold and is_free:
         return go_on_to_canary(status, verdict.summary)
-    return with_run(
+    return with_shadow_run(
         status,
         compared_at=context.now,
         compared_generation=context.world.generation,

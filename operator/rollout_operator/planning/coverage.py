@@ -71,7 +71,5 @@ def low_coverage(evidence: Evidence) -> Fault:
 
 
 def _counts(evidence: Evidence) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (
-        (sum(stage.stable.tasks for stage in evidence.stages), evidence.routed.stable),
-        (sum(stage.canary.tasks for stage in evidence.stages), evidence.routed.canary),
-    )
+    counted, routed = evidence.counted, evidence.routed
+    return (counted.stable, routed.stable), (counted.canary, routed.canary)

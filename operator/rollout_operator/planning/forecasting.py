@@ -1,4 +1,4 @@
-"""When the canary's verdict is expected, and the warning that it will come too late.
+"""When the canary's verdict is expected.
 
 A forecast costs as much as some thirty looks, so it is kept in status until much has changed.
 """
@@ -10,18 +10,16 @@ from typing import NamedTuple
 from rollout_analyzers.baselines import matched
 from rollout_analyzers.estimates import spread
 from rollout_analyzers.forecasts.baseline import Baseline, Measure, typical
-from rollout_analyzers.forecasts.outlook import SLOW, Arrival, Outlook
-from rollout_analyzers.forecasts.phrasing import as_deadline, format_rate, format_span, roughly
+from rollout_analyzers.forecasts.outlook import Arrival, Outlook
+from rollout_analyzers.forecasts.phrasing import format_rate
 from rollout_analyzers.forecasts.schedule import Position
 from rollout_analyzers.forecasts.shadowed import Shadowed
 from rollout_analyzers.forecasts.underway import resumed, rounded_tasks
-from rollout_analyzers.wording import format_count
 from rollout_api.candidate import Candidate
-from rollout_api.evidence import pooled
 from rollout_api.metrics import Metric
-from rollout_api.model import format_duration
 from rollout_api.status import Status
 from rollout_api.verdict import Forecast
+from rollout_operator.planning import lateness
 from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.steps import Context, Step, is_shadowing
 from rollout_operator.revisions import digest
@@ -32,12 +30,6 @@ _QUIET_SECONDS = 1800
 # What stable saw before the canary weighs as much as this many of the canary's time.
 _EARLIER_TASKS = 50
 _GROWTH = 1.25
-
-_AT_THE_DEADLINE = {
-    "Hold": "it will be held for a person",
-    "Rollback": "it will be rolled back",
-    "PromoteIfNoHarm": "it will be promoted unproven, if no harm shows",
-}
 
 
 class _Rate(NamedTuple):
@@ -70,7 +62,7 @@ def with_forecast(context: Context, status: Status) -> Candidate:
 
 
 def tasks_to_go(candidate: Candidate) -> int | None:
-    forecast, tasks = candidate.forecast, _canary_tasks(candidate)
+    forecast, tasks = candidate.forecast, candidate.evidence.counted.canary
     if not forecast or forecast.verdict_at_tasks is None or not tasks:
         return None
     return rounded_tasks(max(1, forecast.verdict_at_tasks - tasks))
@@ -143,9 +135,9 @@ def _forecast(
 ) -> Forecast:
     spec, evidence, old = context.spec, candidate.evidence, candidate.forecast
     baseline, source = _earlier_baseline(context, status)
-    if (stable_tasks := pooled(evidence.stages).stable.tasks) >= _EARLIER_TASKS:
+    if (stable_tasks := evidence.counted.stable) >= _EARLIER_TASKS:
         source = f"stable's {stable_tasks:,} results beside the canary"
-    tasks = _canary_tasks(candidate)
+    tasks = evidence.counted.canary
     at = Position(
         evidence.served_seconds,
         candidate.step,
@@ -169,12 +161,12 @@ def _forecast(
     warnings = []
     if outlook and spec.shadow and is_shadowing(candidate):
         shadowed = Shadowed(spec.shadow, outlook)
-        warnings.append(_shadow_warning(shadowed, rate, basis))
+        warnings.append(lateness.shadow_warning(shadowed, rate.doubt, basis))
         outlook = shadowed.canary()
     arrival = outlook.verdict() if outlook else Arrival(math.inf, math.inf)
     was_late = bool(old and old.warning and old.made_for == made_for)
-    if outlook and _is_late(outlook, arrival, rate, was_late=was_late):
-        warnings.append(_warning(outlook, arrival, basis))
+    if outlook and lateness.is_late(outlook, arrival, rate.doubt, was_late=was_late):
+        warnings.append(lateness.canary_warning(outlook, arrival, basis))
     warning = " ".join(filter(None, warnings)) or None
     in_sight = math.isfinite(arrival.seconds)
     return Forecast(
@@ -189,65 +181,6 @@ def _forecast(
     )
 
 
-def _is_late(outlook: Outlook, arrival: Arrival, rate: _Rate, *, was_late: bool) -> bool:
-    """A warning stands until the forecast fits twice over, so that it does not come and go."""
-    served = outlook.at.seconds
-    left = outlook.canary.max_duration.total_seconds() - served
-    if left <= 0:
-        return False  # `onInconclusive` has its own message.
-    if outlook.harmed:
-        return was_late  # It may yet turn out to be a good version with bad luck.
-    if was_late:
-        return arrival.seconds > max(served + left / 2, outlook.canary.min_duration.total_seconds())
-    return arrival.seconds > served + left * rate.doubt
-
-
-def _shadow_warning(shadowed: Shadowed, rate: _Rate, basis: str) -> str | None:
-    longest, seconds = shadowed.shadow.max_duration, shadowed.seconds_to_pass()
-    if seconds <= longest.total_seconds() * rate.doubt:
-        return None
-    expected, changes = "The shadow has no verdict in sight", "raise shadow.replay"
-    if math.isfinite(seconds):
-        expected = f"The shadow needs about {format_span(seconds)}"
-    if _with_endless_tasks(shadowed).seconds_to_pass() > longest.total_seconds():
-        changes = "raise shadow.concurrency"
-    if enough := as_deadline(seconds * rate.doubt):
-        changes += f", or set shadow.maxDuration to {enough}"
-    return (
-        f"{expected}, and shadow.maxDuration is {format_duration(longest)}, when it will be held "
-        f"for a person. That rests on {basis}. To change it, {changes}."
-    )
-
-
-def _with_endless_tasks(shadowed: Shadowed) -> Shadowed:
-    return replace(shadowed, outlook=replace(shadowed.outlook, rate=math.inf))
-
-
-def _warning(outlook: Outlook, arrival: Arrival, basis: str) -> str:
-    canary = outlook.canary
-    expected = "No verdict is in sight"
-    if math.isfinite(arrival.seconds):
-        tasks = outlook.schedule.canary_tasks(arrival.seconds)
-        more = format_count(max(1, roughly(tasks)), "more canary task")
-        expected = f"A verdict needs about {format_span(arrival.seconds)} ({more})"
-    changes = ["raise canary.weights"]
-    if enough := as_deadline(outlook.without_deadline().verdict(SLOW).seconds):
-        changes.insert(0, f"set canary.maxDuration to {enough}")
-    if canary.analysis.method == "Threshold" or arrival.seconds <= outlook.earliest_promotion:
-        changes += ["lower canary.minTasks"]
-    else:
-        changes += ["widen a guard", "let a shadow with a longer replay rule out the guards"]
-    return (
-        f"{expected}, and maxDuration is {format_duration(canary.max_duration)}, when "
-        f"{_AT_THE_DEADLINE[canary.on_inconclusive]}. That rests on {basis}. To change it, "
-        f"{', '.join(changes[:-1])}, or {changes[-1]}. To weigh these, run: agentrollout plan "
-        f"--rate {format_rate(outlook.rate)} -f MANIFEST"
-    )
-
-
 def _tasks(candidate: Candidate) -> int:
-    return sum(stage.stable.tasks + stage.canary.tasks for stage in candidate.evidence.stages)
-
-
-def _canary_tasks(candidate: Candidate) -> int:
-    return sum(stage.canary.tasks for stage in candidate.evidence.stages)
+    counted = candidate.evidence.counted
+    return counted.stable + counted.canary

@@ -1,8 +1,8 @@
-"""From a verdict to an action: the spec's minimums, deadlines and weights."""
+"""From a verdict to an action: the spec's minimums and deadlines."""
 
 from datetime import timedelta
 
-from rollout_analyzers import ramp, sequential, threshold
+from rollout_analyzers import sequential, threshold
 from rollout_api.candidate import Candidate
 from rollout_api.evidence import pooled
 from rollout_api.metrics import RULE_VIOLATIONS
@@ -21,6 +21,7 @@ from rollout_operator.planning.coverage import (
 from rollout_operator.planning.forecasting import tasks_to_go, with_forecast
 from rollout_operator.planning.measuring import on_current_source
 from rollout_operator.planning.outright import fails_outright
+from rollout_operator.planning.ramping import at_step, step_up
 from rollout_operator.planning.reporting import report
 from rollout_operator.planning.rules import judged_limits
 from rollout_operator.planning.steps import Context, Note, Step, decide_promotion, roll_back
@@ -30,11 +31,6 @@ THRESHOLD_EXTENSION = timedelta(hours=1)
 CHECK_FAILED = "CheckFailed"
 
 _TASKS_TO_SHOW_A_LACK = 20
-
-
-def step_weight(context: Context, candidate: Candidate) -> int:
-    weights = context.spec.canary.weights
-    return weights[min(candidate.step, len(weights) - 1)]
 
 
 def judge(context: Context, status: Status, idle: Note | None) -> Step:
@@ -54,7 +50,7 @@ def judge(context: Context, status: Status, idle: Note | None) -> Step:
         return _promote(context, status, "Passed", verdict.summary, unproven=False)
     if _is_out_of_time(context, candidate):
         return _inconclusive(context, status, verdict)
-    candidate = _step_up(context, _extend_soak(context, candidate, verdict), verdict)
+    candidate = step_up(context, _extend_soak(context, candidate, verdict), verdict)
     status = _with_report(context, status.but(candidate=candidate), verdict)
     return Step(status, _progress(context, status, verdict))
 
@@ -207,35 +203,8 @@ def _inconclusive(context: Context, status: Status, verdict: Verdict) -> Step:
     note = Note.holding(
         fault if is_covered(candidate.evidence) else low_coverage(candidate.evidence)
     )
-    candidate = _at_step(candidate, 0, verdict) if candidate.step else candidate
+    candidate = at_step(candidate, 0, verdict) if candidate.step else candidate
     return Step(_with_report(context, status.but(candidate=candidate), verdict), note)
-
-
-def _step_up(context: Context, candidate: Candidate, verdict: Verdict) -> Candidate:
-    canary = context.spec.canary
-    seconds = candidate.evidence.served_seconds - candidate.step_began_seconds
-    tasks = verdict.canary_tasks - candidate.step_began_tasks
-    # Under Threshold the verdict is open until the soak ends, whatever it would be just now.
-    is_open = verdict.decision == "Open" or canary.analysis.method == "Threshold"
-    is_vouched_for = bool(candidate.shadow and candidate.shadow.cleared)
-    if (
-        candidate.step + 1 < len(canary.weights)
-        and seconds >= canary.step_duration.total_seconds()
-        and tasks >= ramp.tasks_to_step_up(candidate.step, is_vouched_for=is_vouched_for)
-        and (is_open or verdict.canary_tasks < canary.min_tasks)
-        and verdict.may_raise_weight
-        and is_covered(candidate.evidence)
-    ):
-        return _at_step(candidate, candidate.step + 1, verdict)
-    return candidate
-
-
-def _at_step(candidate: Candidate, step: int, verdict: Verdict) -> Candidate:
-    return candidate.but(
-        step=step,
-        step_began_seconds=candidate.evidence.served_seconds,
-        step_began_tasks=verdict.canary_tasks,
-    )
 
 
 def _has_failed_rules(status: Status) -> bool:

@@ -1,4 +1,4 @@
-"""Whether the candidate's own pods work, in the shadow or in the canary."""
+"""Whether the candidate's own pods work, in the check, the shadow or the canary."""
 
 from rollout_api.candidate import Candidate
 from rollout_api.keys import Track
@@ -6,7 +6,7 @@ from rollout_api.model import format_duration
 from rollout_api.state import Fault
 from rollout_operator.planning import blaming
 from rollout_operator.planning.stable import USE_THE_LANE
-from rollout_operator.planning.steps import Context
+from rollout_operator.planning.steps import Context, Note
 from rollout_operator.planning.world import Workload
 
 
@@ -29,10 +29,20 @@ def watch_pods(
 
 
 def forget_pods(candidate: Candidate) -> Candidate:
-    """The shadow's pods are not the canary's: each must show for itself that it works."""
+    """Each stage has its own pods, which must show for themselves that they work."""
     return candidate.but(
         launched=False, started=False, bound=False, troubled_since=None, accountable_since=None
     )
+
+
+def not_ready_note(
+    context: Context, candidate: Candidate, workload: Workload, reason: str, what: str
+) -> Note | None:
+    if not candidate.troubled_since:
+        return None
+    cause = "it has not pulled yet" if workload.ready else workload.problem
+    held = context.is_overdue(candidate.troubled_since)
+    return Note(reason, "Starting", f"Waiting for {what}: {cause}.", held)
 
 
 def pod_failure(

@@ -8,6 +8,8 @@ from rollout_operator.planning.stable import stable_fault
 from rollout_operator.planning.steps import Context, Note, is_checking, is_shadowing, rejection
 from rollout_operator.planning.validating import validation_note
 
+_NOT_HELD = Note("NotHeld", "", "")
+
 
 def present(context: Context, status: Status, note: Note) -> Status:
     world = context.world
@@ -51,9 +53,6 @@ def present(context: Context, status: Status, note: Note) -> Status:
         selector=",".join(f"{k}={v}" for k, v in world.owner.track_labels("stable").items()),
         conditions=tuple(conditions),
     )
-
-
-_NOT_HELD = Note("NotHeld", "", "")
 
 
 def _is_launched(status: Status) -> bool:

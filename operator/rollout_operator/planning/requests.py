@@ -20,7 +20,7 @@ from rollout_operator.planning.steps import (
     is_shadowing,
     rejection,
     roll_back,
-    with_run,
+    with_shadow_run,
 )
 
 MAX_LENGTH = 128
@@ -112,7 +112,7 @@ def _promote(context: Context, status: Status) -> tuple[Status, str]:
 
 
 def _compare(context: Context, status: Status) -> tuple[Status, str]:
-    return with_run(status, compare_requested=True), "Comparing."
+    return with_shadow_run(status, compare_requested=True), "Comparing."
 
 
 def _abort(context: Context, status: Status) -> tuple[Status, str]:

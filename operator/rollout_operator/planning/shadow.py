@@ -6,13 +6,8 @@ from rollout_api.status import Status
 from rollout_backends.shadow.collecting import Progress
 from rollout_operator.planning.comparing import compare_if_due, progress_note
 from rollout_operator.planning.paths import known_change
-from rollout_operator.planning.pods import forget_pods, pod_failure, watch_pods
-from rollout_operator.planning.spending import (
-    count_time,
-    is_capped,
-    is_running,
-    moment,
-)
+from rollout_operator.planning.pods import forget_pods, not_ready_note, pod_failure, watch_pods
+from rollout_operator.planning.spending import count_time, is_capped, is_shadow_running, moment
 from rollout_operator.planning.steps import (
     Context,
     Note,
@@ -20,11 +15,11 @@ from rollout_operator.planning.steps import (
     is_shadowing,
     roll_back,
     shadow_of,
-    with_run,
+    with_shadow_run,
 )
 from rollout_operator.planning.trespassing import (
-    LISTENING,
     is_consumer_shared,
+    launch,
     shared_consumer,
     stop_trespasser,
 )
@@ -37,12 +32,16 @@ def run_shadow(context: Context, status: Status) -> Step:
     if world.has_foreign_pull:
         if shadow_of(status)[1].launched and world.shadow.pods:
             return Step(stop_trespasser(context, status, "shadow"))
-        status = with_run(status, foreign_pull_at=context.now)
-    if not shadow_of(status)[1].launched:
-        step = _launch(context, status)
-        if step.note:
-            return step
-        status = step.status
+        status = with_shadow_run(status, foreign_pull_at=context.now)
+    candidate, run = shadow_of(status)
+    if not run.launched:
+        run, note = launch(context, run, _reason_to_wait(context, status), moment(context))
+        status = status.but(candidate=candidate.but(shadow=run))
+        if note:
+            return Step(status, note)
+        status = with_shadow_run(
+            status, compared_at=context.now, compared_generation=world.generation
+        )
 
     status = _watch_run(context, _take_in_feed(context, status))
     if failure := _failure(context, shadow_of(status)[0]):
@@ -58,19 +57,6 @@ def run_shadow(context: Context, status: Status) -> Step:
     return Step(status, _pods_note(context, status) or progress_note(context, status))
 
 
-def _launch(context: Context, status: Status) -> Step:
-    """It listens first, so that someone else's pulls from the consumer are not blamed on it."""
-    if waiting := _reason_to_wait(context, status):
-        return Step(with_run(status, listening_since=None), waiting)
-    since = shadow_of(status)[1].listening_since or context.now
-    if context.now - since < moment(context):
-        return Step(with_run(status, listening_since=since), LISTENING)
-    generation = context.world.generation
-    return Step(
-        with_run(status, launched=True, compared_at=context.now, compared_generation=generation)
-    )
-
-
 def _reason_to_wait(context: Context, status: Status) -> Note | None:
     assert status.stable
     world = context.world
@@ -79,7 +65,7 @@ def _reason_to_wait(context: Context, status: Status) -> Note | None:
     if context.is_paused:
         return Note.paused("The shadow starts")
     if not status.stable.bound:
-        return Note("WaitingForStable", "Waiting", "Stable has not yet pulled from its lane.")
+        return Note.waiting_for_stable()
     if not world.shadow.is_gone or not world.control.is_gone:
         return Note("Draining", "Waiting", "Waiting for the last shadow's pods to stop.")
     if not world.check.is_gone:
@@ -113,19 +99,21 @@ def _take_in_feed(context: Context, status: Status) -> Status:
     feed, run = context.world.feed, shadow_of(status)[1]
     # What was hidden once stays in the evidence, even if the override is taken away.
     if (change := known_change(context, status)) and not run.hidden:
-        status = with_run(status, hidden=change.hidden[:_MAX_HIDDEN])
+        status = with_shadow_run(status, hidden=change.hidden[:_MAX_HIDDEN])
     if not isinstance(feed, Progress):
         return status
     compared = status.comparison.verdict.pairs if status.comparison else 0
     if feed.tokens < run.tokens or feed.tally.pairs < compared:
         # The feed began again, as it does when the rules for comparing change. So does the run.
-        status = with_run(status, ran_seconds=0, stalled_seconds=0, hold=None).but(comparison=None)
-    return with_run(status, tokens=feed.tokens, is_full=feed.is_full)
+        status = with_shadow_run(status, ran_seconds=0, stalled_seconds=0, hold=None).but(
+            comparison=None
+        )
+    return with_shadow_run(status, tokens=feed.tokens, is_full=feed.is_full)
 
 
 def _watch_run(context: Context, status: Status) -> Status:
     world, (candidate, run) = context.world, shadow_of(status)
-    if not is_running(context, status):
+    if not is_shadow_running(context, status):
         # Once the tokens are spent, the evidence is all in and only minDuration is left to pass.
         assert context.spec.shadow
         is_early = run.ran_seconds < context.spec.shadow.min_duration.total_seconds()
@@ -179,10 +167,8 @@ def _pods_note(context: Context, status: Status) -> Note | None:
             "needs in spec.isolation."
         )
         return Note.holding(Fault(reason="ControlDown", message=message))
-    if candidate.troubled_since:
-        cause = "it has not pulled yet" if world.shadow.ready else world.shadow.problem
-        held = context.is_overdue(candidate.troubled_since)
-        return Note("ShadowNotReady", "Starting", f"Waiting for the shadow: {cause}.", held)
+    if note := not_ready_note(context, candidate, world.shadow, "ShadowNotReady", "the shadow"):
+        return note
     if run.control_troubled_since:
         return Note("ControlNotReady", "Starting", "Waiting for the control's pods.")
     return None

@@ -6,14 +6,14 @@ from rollout_api.candidate import ShadowRun
 from rollout_api.state import Fault
 from rollout_api.status import Status
 from rollout_operator.planning.steps import Context
-from rollout_operator.planning.trespassing import LONGEST_PULL, is_consumer_shared
+from rollout_operator.planning.trespassing import is_consumer_shared, listening_time
 
 # A longer gap between two counts is an outage of the operator, in which anything may have happened.
 _LONGEST_GAP = timedelta(minutes=3)
 
 
-def is_running(context: Context, status: Status) -> bool:
-    """Whether the isolated pods should exist."""
+def is_shadow_running(context: Context, status: Status) -> bool:
+    """Whether its pods and the control's should exist."""
     run = status.candidate.shadow if status.candidate else None
     world, shadow = context.world, context.spec.shadow
     if not shadow or not run or not run.launched or run.passed or run.hold or world.shadow_fault:
@@ -43,7 +43,7 @@ def has_expired(context: Context, run: ShadowRun) -> bool:
 def moment(context: Context) -> timedelta:
     """A time that is short beside the shadow's least duration: a minute, by default."""
     assert context.spec.shadow
-    return max(timedelta(seconds=1), min(context.spec.shadow.min_duration / 60, LONGEST_PULL))
+    return listening_time(context.spec.shadow.min_duration / 60)
 
 
 def count_time(context: Context, run: ShadowRun, *, is_working: bool) -> ShadowRun:

@@ -51,6 +51,10 @@ class Context:
         """Time for the slowest task to finish, and for its result to be seen."""
         return self.spec.tasks.timeout + self.report_lag
 
+    def has_slot_for(self, candidate: Candidate) -> bool:
+        """A repair does not queue."""
+        return self.world.has_slot or (candidate.fixes_broken_stable and self.could_work)
+
     def is_overdue(self, since: datetime | None, extra: timedelta = timedelta(0)) -> bool:
         return since is not None and self.now - since > self.spec.progress_deadline + extra
 
@@ -84,6 +88,10 @@ class Note:
     @classmethod
     def paused(cls, what: str) -> "Note":
         return cls("Paused", "Paused", f"{what} once spec.paused is false.")
+
+    @classmethod
+    def waiting_for_stable(cls) -> "Note":
+        return cls("WaitingForStable", "Waiting", "Stable has not yet pulled from its lane.")
 
     @classmethod
     def waiting_for_slot(cls) -> "Note":
@@ -131,7 +139,7 @@ def shadow_of(status: Status) -> tuple[Candidate, ShadowRun]:
     return status.candidate, status.candidate.shadow
 
 
-def with_run(status: Status, **changes: object) -> Status:
+def with_shadow_run(status: Status, **changes: object) -> Status:
     candidate, run = shadow_of(status)
     return status.but(candidate=candidate.but(shadow=run.but(**changes)))
 

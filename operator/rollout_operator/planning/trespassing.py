@@ -1,6 +1,7 @@
 """An isolated candidate that takes production's tasks, and telling it from others who do."""
 
 from datetime import timedelta
+from typing import TypeVar
 
 from rollout_api.candidate import CheckRun, ShadowRun
 from rollout_api.keys import Track
@@ -9,12 +10,33 @@ from rollout_api.status import Status
 from rollout_operator.planning.steps import Context, Note, roll_back
 
 # Longer than an idle agent's pull usually stays open.
-LONGEST_PULL = timedelta(seconds=60)
-LISTENING = Note("Starting", "Starting", "Making sure that only routers pull from the consumer.")
+_LONGEST_PULL = timedelta(seconds=60)
+_LISTENING = Note("Starting", "Starting", "Making sure that only routers pull from the consumer.")
+
+_Run = TypeVar("_Run", CheckRun, ShadowRun)
+
+
+def listening_time(wanted: timedelta) -> timedelta:
+    return max(timedelta(seconds=1), min(wanted, _LONGEST_PULL))
+
+
+def launch(
+    context: Context, run: _Run, waiting: Note | None, listen_for: timedelta
+) -> tuple[_Run, Note | None]:
+    """It listens first, so that someone else's pulls from the consumer are not blamed on it.
+
+    With a note, it has not launched.
+    """
+    if waiting:
+        return run.but(listening_since=None), waiting
+    since = run.listening_since or context.now
+    if context.now - since < listen_for:
+        return run.but(listening_since=since), _LISTENING
+    return run.but(launched=True), None
 
 
 def is_consumer_shared(context: Context, run: CheckRun | ShadowRun) -> bool:
-    return run.foreign_pull_at is not None and context.now - run.foreign_pull_at < LONGEST_PULL
+    return run.foreign_pull_at is not None and context.now - run.foreign_pull_at < _LONGEST_PULL
 
 
 def shared_consumer(context: Context, track: Track) -> Fault:

@@ -5,10 +5,11 @@ that has just been given more looks worse than it is.
 """
 
 import math
+from collections.abc import Iterable
 
 from rollout_analyzers import ramp
 from rollout_api.candidate import Evidence, Period
-from rollout_api.evidence import pooled
+from rollout_api.evidence import Sample, Sums
 from rollout_api.metrics import Metric
 from rollout_operator.planning.steps import Context
 
@@ -32,19 +33,23 @@ def is_warm(context: Context, evidence: Evidence, period: Period) -> bool:
 
 
 def _slow_task(context: Context, evidence: Evidence, period: Period) -> float:
-    durations = pooled((*evidence.stages, period.warm_up)).stable.of(Metric.TASK_DURATION)
     # While most tasks are still in hand, only the quick ones have been timed.
     has_turned_over = period.warm_up.stable.tasks >= period.inherited
     if not has_turned_over or not _is_in_seconds(context):
         return math.inf
-    return ramp.slow_task_seconds(durations)
+    stages = (*evidence.stages, period.warm_up)
+    return ramp.slow_task_seconds(_durations(stage.stable for stage in stages))
 
 
 def settling_seconds(context: Context, evidence: Evidence) -> float:
     if not _is_in_seconds(context):
         return 0
-    durations = pooled(evidence.stages).canary.of(Metric.TASK_DURATION)
+    durations = _durations(stage.canary for stage in evidence.stages)
     return ramp.settling_seconds(durations, context.spec.tasks.timeout.total_seconds())
+
+
+def _durations(samples: Iterable[Sample]) -> Sums:
+    return sum((sample.of(Metric.TASK_DURATION) for sample in samples), Sums())
 
 
 def _is_in_seconds(context: Context) -> bool:
