@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
 
+from rollout_analyzers.bursts import is_gross
 from rollout_analyzers.estimates import Estimate, smoothed_rate, variance
-from rollout_analyzers.persistence import is_gross
 from rollout_analyzers.staging import KEY_CELLS, ROUTED
 from rollout_api.breakdown import Breakdown, Cell
 from rollout_api.evidence import Stage, Sums

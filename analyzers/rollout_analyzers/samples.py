@@ -50,11 +50,11 @@ def measures_of(
         result.input_tokens is not None,
         result.output_tokens is not None,
         result.context_used,
-        [violates if own.rulebook else _value(result, own) for own in custom] if custom else (),
+        [violates if own.rulebook else own_value(result, own) for own in custom] if custom else (),
     )
 
 
-def _value(result: Measured, own: Definition) -> float | None:
+def own_value(result: Measured, own: Definition) -> float | None:
     value = result.metrics.get(own.name) if result.metrics else None
     # A rate of 3 is not a measurement. Left out, it shows as not reported.
     return value if own.shape == "Mean" or value in (0, 1) else None

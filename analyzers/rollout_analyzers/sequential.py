@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from rollout_analyzers.bursts import is_brief, is_gross
 from rollout_analyzers.clustering import with_clustering
 from rollout_analyzers.comparisons import Comparison, compare
 from rollout_analyzers.estimates import Estimate
@@ -29,7 +30,6 @@ from rollout_analyzers.findings import (
 )
 from rollout_analyzers.kinds import like_with_like
 from rollout_analyzers.outages import without_outages
-from rollout_analyzers.persistence import is_brief, is_gross
 from rollout_analyzers.verdicts import build_verdict
 from rollout_analyzers.violations.weighing import (
     log_harm_of_rule,

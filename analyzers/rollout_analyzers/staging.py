@@ -126,17 +126,6 @@ def _totals(cells: Mapping[int, _Tracks]) -> Iterator[_Cell]:
         yield number, tracks["stable"].totals(), tracks["canary"].totals()
 
 
-def breakdown(
-    samples: Mapping[int, tuple[Sample, Sample]], only: set[str] | None = None
-) -> Breakdown | None:
-    """From stable's and the canary's sample in each cell."""
-
-    def totals(sample: Sample) -> dict[str, Totals]:
-        return {metric: (s.count, s.total, s.squares) for metric, s in sample.sums.items()}
-
-    return _breakdown(((n, totals(s), totals(c)) for n, (s, c) in samples.items()), only)
-
-
 def _breakdown(totals: Iterable[_Cell], only: set[str] | None = None) -> Breakdown | None:
     cells: Cells = defaultdict(dict)
     for number, stable, canary in totals:
@@ -148,7 +137,12 @@ def _breakdown(totals: Iterable[_Cell], only: set[str] | None = None) -> Breakdo
 
 def at_second(stage: Stage, second: int) -> Stage:
     """For a source that has only sums: all of them count as reported in this second."""
-    return stage.model_copy(update={"by_time": breakdown({second: (stage.stable, stage.canary)})})
+
+    def totals(sample: Sample) -> dict[str, Totals]:
+        return {metric: (s.count, s.total, s.squares) for metric, s in sample.sums.items()}
+
+    by_time = _breakdown([(second, totals(stage.stable), totals(stage.canary))])
+    return stage.model_copy(update={"by_time": by_time})
 
 
 def routed_keys(stable: Mapping[int, int], canary: Mapping[int, int]) -> Stage:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rollout_analyzers.estimates import mean
 from rollout_analyzers.findings import Finding, all_passed, task_counts
-from rollout_analyzers.wording import describe_check, describe_verdict
+from rollout_analyzers.summaries import describe_check, describe_verdict
 from rollout_api.verdict import Check, Verdict
 
 _LOG_LARGEST_SHOWN = math.log(1e6)

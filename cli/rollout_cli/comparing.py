@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from rollout_analyzers import sequential, shadow, threshold
 from rollout_analyzers.forecasts.underway import tasks_to_go
 from rollout_analyzers.omissions import variance_between
-from rollout_analyzers.output_schema import MAX_SCHEMA_BYTES
+from rollout_analyzers.rules.output_schema import MAX_SCHEMA_BYTES
 from rollout_analyzers.staging import StageBuilder, compacted
 from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspector
 from rollout_analyzers.wording import format_count
@@ -72,7 +72,7 @@ def compare_pairs(
 ) -> Page:
     try:
         pairing = shadow.Pairing(rules, custom=limits.custom_definitions(), inspector=inspector)
-    except shadow.RulesError as error:
+    except shadow.SchemaError as error:
         raise InputError(str(error).replace("outputSchema", "--output-schema", 1)) from None
     notes = []
     if control and rules.method == "Threshold":

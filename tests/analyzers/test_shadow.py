@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from agentrollout.contract import ResultRecord
 from rollout_analyzers import shadow
-from rollout_analyzers.shadow import UNANSWERED, Answer, Pairing, PairTally, RulesError
+from rollout_analyzers.shadow import UNANSWERED, Answer, Pairing, SchemaError
 from rollout_api.metrics import Metric, MetricLimits
+from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import ShadowRules
 from rollout_api.shadow_verdict import Irregularities
 
@@ -306,7 +307,7 @@ def test_a_schema_that_cannot_be_used_is_refused_with_its_cause(tmp_path):
         ({"title": "x" * 300_000}, "larger than 256 KiB"),
         ({"allOf": [{"items": {"$ref": "#"}} for _ in range(500)]}, "could take too long"),
     ]:
-        with pytest.raises(RulesError, match=cause):
+        with pytest.raises(SchemaError, match=cause):
             Pairing(ShadowRules(output_schema=schema))
 
 

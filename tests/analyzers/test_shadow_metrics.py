@@ -9,9 +9,10 @@ import pytest
 from agentrollout.contract import ResultRecord
 from rollout_analyzers import sequential
 from rollout_analyzers.samples import SampleBuilder
-from rollout_analyzers.shadow import Pairing, PairTally, judge
+from rollout_analyzers.shadow import Pairing, judge
 from rollout_api.evidence import Stage
 from rollout_api.metrics import Metric, MetricLimits
+from rollout_api.pair_tally import PairTally
 from rollout_api.shadow import ShadowRules
 
 RULES = ShadowRules()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.output_schema import OutputSchema
+from rollout_analyzers.rules.output_schema import OutputSchema
+from rollout_analyzers.samples import own_value
 from rollout_analyzers.violations.inspecting import UNINSPECTED, Inspection, Inspector
 from rollout_api.metrics import Definition
 from rollout_api.shadow import ShadowRules
@@ -75,17 +76,14 @@ class Digester:
             record.context_used,
             record.input_tokens,
             record.output_tokens,
-            self._own_metrics(record.metrics) if record.metrics else None,
+            self._own_metrics(record) if record.metrics else None,
             record.key,
             self._inspector.inspect(record) if self._inspector else UNINSPECTED,
         )
 
-    def _own_metrics(self, given: dict[str, bool | float | None]) -> dict[str, bool | float | None]:
+    def _own_metrics(self, record: ResultRecord) -> dict[str, bool | float | None]:
         return {
-            own.name: value
-            for own in self._custom
-            if (value := given.get(own.name)) is not None
-            and (own.shape == "Mean" or value in (0, 1))
+            own.name: value for own in self._custom if (value := own_value(record, own)) is not None
         }
 
     def _calls(self, record: ResultRecord) -> Tools | None:

@@ -3,7 +3,7 @@
 from rollout_analyzers.evalues import SHOWN
 from rollout_analyzers.shadow.betting import log_above, log_below, reaches
 from rollout_analyzers.shadow.checks import check, rates, share, weighed
-from rollout_analyzers.shadow.pairing import CONTROL_TOOLS, TOOLS
+from rollout_analyzers.shadow.tally_keys import CONTROL_TOOLS, TOOLS
 from rollout_analyzers.wording import format_multiple
 from rollout_api.pair_tally import PairTally, Table
 from rollout_api.shadow import ShadowRules

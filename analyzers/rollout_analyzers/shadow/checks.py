@@ -22,6 +22,15 @@ def check(name: str, state: CheckState, text: str) -> ShadowCheck:
     return ShadowCheck(name=name, state=state, summary=f"{name} {text}")
 
 
+def nothing_yet(name: str) -> ShadowCheck:
+    return check(name, "Open", "has nothing to compare yet")
+
+
+def not_comparable(name: str, tally: PairTally) -> ShadowCheck:
+    text = f"is not comparable, because {baseline_name(tally)} completes next to nothing"
+    return check(name, "NotReported", text)
+
+
 def weighed(name: str, text: str, *, failed: bool, passed: bool, doubt: str) -> ShadowCheck:
     if failed or passed:
         return check(name, "Failed" if failed else "Passed", text)
@@ -43,7 +52,7 @@ def unreported(name: str, tally: PairTally) -> ShadowCheck | None:
     """The check of a measurement that one side never reports."""
     reported = tally.reported.get(name, Table())
     if not reported.pairs:
-        return check(name, "Open", "has nothing to compare yet")
+        return nothing_yet(name)
     if not reported.before:
         by = f" by {baseline_name(tally)}" if reported.after else ""
         return check(name, "NotReported", f"is not reported{by}")

@@ -17,6 +17,8 @@ from rollout_analyzers.shadow.checks import (
     check,
     completions,
     doubt_about,
+    not_comparable,
+    nothing_yet,
     unreported,
     weighed,
 )
@@ -68,7 +70,7 @@ def added_latency(tally: PairTally, most: timedelta) -> ShadowCheck:
     basis = _basis(tally)
     ratios = _timed(tally)
     if not ratios.bins:
-        return check(metric, "Open", "has nothing to compare yet")
+        return nothing_yet(metric)
     added, limit = _added_ms(ratios), most / timedelta(milliseconds=1)
     may_fail = basis is not Basis.UNSETTLED or _added_ms(tally.duration.completed) > limit
     return weighed(
@@ -109,8 +111,7 @@ def _unjudged(tally: PairTally, metric: Metric) -> ShadowCheck | None:
     if absent := unreported(metric, tally):
         return absent
     if _basis(tally) is Basis.NOT_COMPARABLE:
-        text = f"is not comparable, because {baseline_name(tally)} completes next to nothing"
-        return check(metric, "NotReported", text)
+        return not_comparable(metric, tally)
     if tally.reported[metric].both and not all_pairs(_groups(tally, metric)).bins:
         return check(metric, "NotReported", "is not comparable, because every task was replayed")
     return None

@@ -8,13 +8,14 @@ from rollout_analyzers.evalues import HARM_SHOWN, log_harm
 from rollout_analyzers.shadow.betting import log_past
 from rollout_analyzers.shadow.checks import (
     baseline_name,
-    check,
     completions,
+    not_comparable,
+    nothing_yet,
     unreported,
     watched,
 )
-from rollout_analyzers.shadow.pairing import custom_name
 from rollout_analyzers.shadow.strata import blocks_of, design_effect, table_of
+from rollout_analyzers.shadow.tally_keys import custom_name
 from rollout_analyzers.wording import format_multiple, format_value
 from rollout_api.evidence import Sample, Stage
 from rollout_api.metrics import RULE_VIOLATIONS, Definition, Metric, MetricLimits
@@ -62,14 +63,13 @@ def _sums(tally: PairTally, own: Definition) -> CustomSums | None:
 def _check(tally: PairTally, comparison: Comparison, shown: float) -> ShadowCheck:
     estimate, limits, name = comparison.estimate, comparison.limits, custom_name(comparison.metric)
     if not _sums(tally, estimate.definition):
-        return check(name, "Open", "has nothing to compare yet")
+        return nothing_yet(name)
     if absent := unreported(name, tally):
         return absent
     if not estimate.has_data:
-        return check(name, "Open", "has nothing to compare yet")
+        return nothing_yet(name)
     if comparison.unjudged_state:
-        text = f"is not comparable, because {baseline_name(tally)} completes next to nothing"
-        return check(name, "NotReported", text)
+        return not_comparable(name, tally)
     tolerance = limits.tolerance * comparison.scale
     if estimate.is_rate:
         table = table_of(blocks_of(tally, name).values())

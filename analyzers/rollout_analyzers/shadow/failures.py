@@ -12,14 +12,15 @@ from rollout_analyzers.shadow.checks import (
     check,
     doubt_about,
     moves,
+    nothing_yet,
     outcome_table,
     rates,
     unreported,
     watched,
     weighed,
 )
-from rollout_analyzers.shadow.pairing import VALIDITY
 from rollout_analyzers.shadow.strata import design_effect
+from rollout_analyzers.shadow.tally_keys import VALIDITY
 from rollout_analyzers.wording import format_count, format_multiple
 from rollout_api.metrics import Limits, Metric
 from rollout_api.pair_tally import PairTally, Table
@@ -94,7 +95,7 @@ def _compared_validity(tally: PairTally, allow_chance: bool) -> ShadowCheck:
     table, baseline = tally.validity, baseline_name(tally)
     if not table.before and not table.after:
         if not table.pairs:
-            return check(VALIDITY, "Open", "has nothing to compare yet")
+            return nothing_yet(VALIDITY)
         return check(VALIDITY, "NotReported", "is skipped: neither side has a valid output")
     broke, repaired = table.lost, table.gained
     text = f"broke on {broke:,} of {format_count(table.before, 'task')} valid on {baseline}"

@@ -9,8 +9,8 @@ from rollout_analyzers.evalues import SHOWN, log_rarity
 from rollout_analyzers.findings import Finding
 from rollout_analyzers.shadow.betting import log_inside, log_past, reaches
 from rollout_analyzers.shadow.custom import with_custom
-from rollout_analyzers.shadow.pairing import CONTROL_ERRORS, OWN_ERRORS, custom_name
 from rollout_analyzers.shadow.strata import blocks_of, calm_blocks, design_effect, table_of
+from rollout_analyzers.shadow.tally_keys import CONTROL_ERRORS, OWN_ERRORS, custom_name
 from rollout_api.metrics import SHAPES, Metric, MetricLimits
 from rollout_api.pair_tally import Counts, PairTally
 

@@ -10,7 +10,7 @@ from rollout_analyzers.shadow.behaviour import ALIGNMENT, LIKENESS
 from rollout_analyzers.shadow.checks import omitted
 from rollout_analyzers.shadow.custom import custom_checks
 from rollout_analyzers.shadow.guards import examine_guards
-from rollout_analyzers.shadow.pairing import VALIDITY, custom_name
+from rollout_analyzers.shadow.tally_keys import VALIDITY, custom_name
 from rollout_analyzers.shadow.violations import rule_checks
 from rollout_analyzers.wording import format_count, format_list
 from rollout_api.metrics import RULE_VIOLATIONS, Limits, Metric, MetricLimits

@@ -4,33 +4,32 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rollout_analyzers.samples import SampleBuilder, SumsBuilder
+from rollout_analyzers.samples import SampleBuilder
 from rollout_analyzers.shadow.answers import Answer, Digester
+from rollout_analyzers.shadow.cells import Cells, index_of_larger, to_cells, to_table
+from rollout_analyzers.shadow.custom_tally import CustomTally
 from rollout_analyzers.shadow.disagreements import Disagreements
 from rollout_analyzers.shadow.ratios import RatiosBuilder
 from rollout_analyzers.shadow.strata import StrataBuilder
-from rollout_analyzers.violations.inspecting import Inspector, RuleCountsBuilder
+from rollout_analyzers.shadow.tally_keys import (
+    CONTROL_ERRORS,
+    CONTROL_TOOLS,
+    OWN_ERRORS,
+    TOOLS,
+    VALIDITY,
+)
+from rollout_analyzers.violations.inspecting import Inspector
 from rollout_api.evidence import Stage
-from rollout_api.metrics import RULE_VIOLATIONS, Definition, Metric
-from rollout_api.pair_tally import Cost, CustomSums, PairTally, RuleTally, Table
+from rollout_api.metrics import Definition, Metric
+from rollout_api.pair_tally import Cost, PairTally, Table
 from rollout_api.shadow import ShadowRules
 
-TOOLS = "tools"
-CONTROL_TOOLS = "controlTools"
-VALIDITY = "outputValidity"
-# In the strata. Errors, less those of both sides that production did not have: no input did that.
-OWN_ERRORS = "ownErrors"
-# Production's errors, and the control's.
-CONTROL_ERRORS = "controlErrors"
-_COMPLETION, _ERRORS, _ESCALATION, _DURATION, _TOKENS = (metric.value for metric in [*Metric][:5])
-
-# A Table while it is being filled. Pairs come by the million, so it is indexed and not called.
-_Cells = list[list[int]]
-
-
-def custom_name(metric: str) -> str:
-    """In a tally and in checks, where the user's `success` must not be taken for ours."""
-    return metric if metric == RULE_VIOLATIONS else f"custom.{metric}"
+# Plain strings, which are quicker keys than an enum's members.
+_COMPLETION = Metric.COMPLETION_RATE.value
+_ERRORS = Metric.ERROR_RATE.value
+_ESCALATION = Metric.ESCALATION_RATE.value
+_DURATION = Metric.TASK_DURATION.value
+_TOKENS = Metric.TOKEN_USAGE.value
 
 
 class Pairing:
@@ -49,8 +48,6 @@ class Pairing:
         """
         start = tally or PairTally()
         self.answer = Digester(rules, custom, inspector).answer
-        counts = _rule_tally(start, inspector)
-        self._rules = counts and _RuleTallyBuilder(counts)
         self._uses_control = rules.has_control
         self._controlled = start.controlled
         self._outcomes: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
@@ -58,34 +55,25 @@ class Pairing:
             self._outcomes[outcome].update(row)
         measurements = (Metric.TASK_DURATION, Metric.TOKEN_USAGE, Metric.CONTEXT_UTILIZATION)
         self._reported = {
-            str(name): _cells(start.reported.get(name, Table()))
+            str(name): to_cells(start.reported.get(name, Table()))
             for name in (*measurements, VALIDITY, TOOLS, CONTROL_TOOLS)
         }
         self._measured = tuple(self._reported[name] for name in (*measurements, VALIDITY))
-        self._validity = _cells(start.validity)
-        self._lone_validity = _cells(start.lone_validity)
-        self._shadow_changes = _cells(start.shadow_changes)
-        self._control_changes = _cells(start.control_changes)
+        self._validity = to_cells(start.validity)
+        self._lone_validity = to_cells(start.lone_validity)
+        self._shadow_changes = to_cells(start.shadow_changes)
+        self._control_changes = to_cells(start.control_changes)
         self._borrowed = start.borrowed
-        self._alignment = _cells(start.alignment)
-        self._alignment_without_tools = _cells(start.alignment_without_tools)
-        self._likeness = _cells(start.likeness)
+        self._alignment = to_cells(start.alignment)
+        self._alignment_without_tools = to_cells(start.alignment_without_tools)
+        self._likeness = to_cells(start.likeness)
         self._duration = _builders(start.duration)
         self._tokens = _builders(start.tokens)
         self._control_arm = SampleBuilder(start.arms.stable)
         self._shadow_arm = SampleBuilder(start.arms.canary)
         self._disagreements = Disagreements(start.kinds, start.kinds_overflowed)
-        self._custom: list[tuple[Definition, SumsBuilder, SumsBuilder]] = []
-        dropped = set(map(custom_name, start.custom))
-        for own in custom:
-            name, sums = custom_name(own.name), start.custom.get(own.name)
-            if sums and sums.shape == own.shape and (not own.rulebook or counts is start.rules):
-                dropped.remove(name)
-                self._reported[name] = _cells(start.reported[name])
-            else:
-                sums, self._reported[name] = CustomSums(shape=own.shape), _cells(Table())
-            self._custom.append((own, SumsBuilder(sums.baseline), SumsBuilder(sums.shadow)))
-        self._strata = StrataBuilder(start.strata, dropped)
+        self._custom = CustomTally(start, custom, inspector)
+        self._strata = StrataBuilder(start.strata, self._custom.dropped)
 
     def add(
         self,
@@ -113,10 +101,8 @@ class Pairing:
             self._add_harm(production, shadow, timed=not replayed)
         if compared := control or production:
             indices = _indices(compared, shadow, production)
-            if self._custom and compared.answered and shadow.answered:
-                self._add_custom(compared, shadow, indices)
-            if self._rules:
-                self._rules.add(compared, shadow, is_compared=RULE_VIOLATIONS in indices)
+            if self._custom.is_in_use:
+                self._custom.add(compared, shadow, indices)
             self._strata.add(indices, position, shadow.key or compared.key)
         if (before := production or control) and before.outcome != shadow.outcome:
             _add_change(self._shadow_changes, before, shadow)
@@ -124,26 +110,24 @@ class Pairing:
             self._add_behaviour(task_id, production, shadow, control)
 
     def tally(self) -> PairTally:
+        reported = self._reported | self._custom.reported
         return PairTally(
             outcomes={outcome: dict(row) for outcome, row in self._outcomes.items()},
             controlled=self._controlled,
-            reported={name: _table(cells) for name, cells in self._reported.items()},
-            validity=_table(self._validity),
-            lone_validity=_table(self._lone_validity),
-            shadow_changes=_table(self._shadow_changes),
-            control_changes=_table(self._control_changes),
+            reported={name: to_table(cells) for name, cells in reported.items()},
+            validity=to_table(self._validity),
+            lone_validity=to_table(self._lone_validity),
+            shadow_changes=to_table(self._shadow_changes),
+            control_changes=to_table(self._control_changes),
             borrowed=self._borrowed,
             duration=_cost(self._duration),
             tokens=_cost(self._tokens),
-            alignment=_table(self._alignment),
-            alignment_without_tools=_table(self._alignment_without_tools),
-            likeness=_table(self._likeness),
+            alignment=to_table(self._alignment),
+            alignment_without_tools=to_table(self._alignment_without_tools),
+            likeness=to_table(self._likeness),
             arms=Stage(stable=self._control_arm.build(), canary=self._shadow_arm.build()),
-            custom={
-                own.name: CustomSums(shape=own.shape, baseline=before.build(), shadow=after.build())
-                for own, before, after in self._custom
-            },
-            rules=self._rules.build() if self._rules else None,
+            custom=self._custom.sums(),
+            rules=self._custom.rule_tally(),
             strata=self._strata.build(),
             kinds=self._disagreements.build(),
             kinds_overflowed=self._disagreements.overflowed,
@@ -178,17 +162,6 @@ class Pairing:
             if silent.outcome == "completed":
                 self._lone_validity[baseline.valid is not False][shadow.valid is not False] += 1
 
-    def _add_custom(self, baseline: Answer, shadow: Answer, indices: dict[str, int]) -> None:
-        for own, baseline_sums, shadow_sums in self._custom:
-            name = custom_name(own.name)
-            before, after = (_value(side, own) for side in (baseline, shadow))
-            self._reported[name][before is not None][after is not None] += 1
-            if before is not None and after is not None:
-                baseline_sums.add(before)
-                shadow_sums.add(after)
-                is_rate = own.shape == "Rate"
-                indices[name] = int(2 * before + after) if is_rate else _larger(before, after)
-
     def _add_behaviour(
         self, task_id: str, production: Answer, shadow: Answer, control: Answer | None
     ) -> None:
@@ -201,41 +174,12 @@ class Pairing:
             self._likeness[_is_good(production)][_is_good(control)] += 1
             _add_change(self._control_changes, production, control)
             if production.outcome == control.outcome == "completed":
-                self._reported[CONTROL_TOOLS][bool(production.tools)][
-                    control.tools is not None
-                ] += 1
+                has_tools = control.tools is not None
+                self._reported[CONTROL_TOOLS][bool(production.tools)][has_tools] += 1
         self._alignment[expected][aligned] += 1
         self._alignment_without_tools[expected_but_for_tools][but_for_tools] += 1
         if production.answered and shadow.answered:
             self._reported[TOOLS][production.tools is not None][shadow.tools is not None] += 1
-
-
-class _RuleTallyBuilder:
-    def __init__(self, start: RuleTally) -> None:
-        self._fingerprint = start.fingerprint
-        self._baseline, self._shadow = map(RuleCountsBuilder, (start.baseline, start.shadow))
-
-    def add(self, baseline: Answer, shadow: Answer, *, is_compared: bool) -> None:
-        self._baseline.add(baseline.inspection, is_compared=is_compared)
-        self._shadow.add(shadow.inspection, is_compared=is_compared)
-
-    def build(self) -> RuleTally:
-        baseline, shadow = self._baseline.build(), self._shadow.build()
-        return RuleTally(fingerprint=self._fingerprint, baseline=baseline, shadow=shadow)
-
-
-def _rule_tally(start: PairTally, inspector: Inspector | None) -> RuleTally | None:
-    """What was counted stays while the rules are the same, or cannot be read."""
-    if not inspector:
-        return None
-    fingerprint = inspector.rulebook.fingerprint
-    if start.rules and fingerprint in ("", start.rules.fingerprint):
-        return start.rules
-    return RuleTally(fingerprint=fingerprint)
-
-
-def _value(answer: Answer, own: Definition) -> float | None:
-    return answer.inspection.violates if own.rulebook else (answer.metrics or {}).get(own.name)
 
 
 def _indices(baseline: Answer, shadow: Answer, production: Answer | None) -> dict[str, int]:
@@ -248,16 +192,12 @@ def _indices(baseline: Answer, shadow: Answer, production: Answer | None) -> dic
         _ESCALATION: 2 * (before == "escalated") + (after == "escalated"),
         _ERRORS: errors,
         OWN_ERRORS: 0 if before == after and not errs_in_production else errors,
-        _DURATION: _larger(baseline.duration_ms, shadow.duration_ms),
-        _TOKENS: _larger(baseline.tokens, shadow.tokens),
+        _DURATION: index_of_larger(baseline.duration_ms, shadow.duration_ms),
+        _TOKENS: index_of_larger(baseline.tokens, shadow.tokens),
     }
     if production is not None:
         indices[CONTROL_ERRORS] = 2 * errs_in_production + (before == "errored")
     return indices
-
-
-def _larger(before: float | None, after: float | None) -> int:
-    return 0 if before is None or after is None else 2 * (before > after) + (after > before)
 
 
 def _filled_in(control: Answer, production: Answer | None) -> Answer:
@@ -283,22 +223,13 @@ def _same_part(baseline: Answer, shadow: Answer) -> int | None:
     return shadow.tokens if baseline.output_tokens is None else shadow.output_tokens
 
 
-def _add_change(cells: _Cells, before: Answer, after: Answer) -> None:
+def _add_change(cells: Cells, before: Answer, after: Answer) -> None:
     if before.outcome != after.outcome and "escalated" not in (before.outcome, after.outcome):
         cells[before.outcome == "completed"][after.outcome == "completed"] += 1
 
 
 def _is_good(answer: Answer) -> bool:
     return answer.outcome == "completed" and answer.valid is not False
-
-
-def _cells(table: Table) -> _Cells:
-    return [[table.neither, table.gained], [table.lost, table.both]]
-
-
-def _table(cells: _Cells) -> Table:
-    (neither, gained), (lost, both) = cells
-    return Table(both=both, lost=lost, gained=gained, neither=neither)
 
 
 def _builders(cost: Cost) -> list[RatiosBuilder]:

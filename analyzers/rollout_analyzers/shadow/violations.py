@@ -2,7 +2,14 @@
 
 from rollout_analyzers.evalues import HARM_SHOWN
 from rollout_analyzers.shadow.betting import log_above
-from rollout_analyzers.shadow.checks import baseline_name, check, rates, watched, weighed
+from rollout_analyzers.shadow.checks import (
+    baseline_name,
+    check,
+    nothing_yet,
+    rates,
+    watched,
+    weighed,
+)
 from rollout_analyzers.shadow.strata import blocks_of, design_effect, table_of
 from rollout_analyzers.violations.breaches import Breaches
 from rollout_analyzers.violations.weighing import with_each_rule
@@ -22,7 +29,7 @@ def rule_checks(tally: PairTally, limits: MetricLimits, rules: ShadowRules) -> l
         return []
     counts = tally.rules
     if not counts or counts.fingerprint != definition.rulebook.fingerprint:
-        return [check(RULE_VIOLATIONS, "Open", "has nothing to compare yet")]
+        return [nothing_yet(RULE_VIOLATIONS)]
     names, pairs = definition.rulebook.names, counts.shadow.records
     breaches = Breaches(names, counts.baseline, counts.shadow, pairs)
     found = _compared(tally, breaches, definition.limits.tolerance, rules.method == "Sequential")
@@ -38,7 +45,7 @@ def _compared(
 ) -> ShadowCheck:
     table, baseline = table_of(blocks_of(tally, RULE_VIOLATIONS).values()), baseline_name(tally)
     if not table.pairs and not breaches.canary.completed:
-        return check(RULE_VIOLATIONS, "Open", "has nothing to compare yet")
+        return nothing_yet(RULE_VIOLATIONS)
     if not table.pairs:
         text = f"is left to the canary, because {baseline}'s results do not decide the rules"
         return check(RULE_VIOLATIONS, "NotReported", text)

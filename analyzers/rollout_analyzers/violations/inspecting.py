@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentrollout.contract import ResultRecord
-from rollout_analyzers.cel.values import has_field
 from rollout_analyzers.rules import RuleSet
+from rollout_analyzers.rules.cel.values import has_field
 from rollout_api.evidence import RuleCounts
 from rollout_api.metrics import Rulebook
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
-from rollout_analyzers.output_schema import RulesError
+from rollout_analyzers.rules.output_schema import SchemaError
 from rollout_analyzers.shadow import Pairing
 from rollout_api.checks import Checks
 from rollout_api.spec import Spec
@@ -41,7 +41,7 @@ def operator_problems(written: Document, config_maps: Mapping[str, Document]) ->
         yield f"spec.{error}"
     try:
         Pairing(spec.shadow)
-    except RulesError as error:
+    except SchemaError as error:
         yield f"spec.shadow.{error}"
 
 

@@ -4,21 +4,21 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from rollout_analyzers.cel.cost import BUDGET, SMALL, extent_of
-from rollout_analyzers.schema_cost import SchemaCost, UnboundedError, depth_of
+from rollout_analyzers.rules.cel.cost import BUDGET, SMALL, extent_of
+from rollout_analyzers.rules.schema_cost import SchemaCost, UnboundedError, depth_of
 
 MAX_SCHEMA_BYTES = 256 * 1024
 _LONGEST_CAUSE = 300
 _SMALL_DEPTH = 2
 
 
-class RulesError(Exception):
-    """The rules cannot be applied. The message names the cause."""
+class SchemaError(Exception):
+    """The schema cannot be used. The message names the cause."""
 
     def __init__(self, cause: str, path: Sequence[str | int] = ()) -> None:
         super().__init__(cause)
         self.path = tuple(path)
-        """The keys and positions that lead to a schema's fault."""
+        """The keys and positions that lead to the fault."""
 
 
 class OutputSchema:
@@ -26,20 +26,20 @@ class OutputSchema:
         import jsonschema_rs
 
         if len(json.dumps(schema, default=str)) > MAX_SCHEMA_BYTES:
-            raise RulesError(f"outputSchema is larger than {MAX_SCHEMA_BYTES // 1024} KiB.")
+            raise SchemaError(f"outputSchema is larger than {MAX_SCHEMA_BYTES // 1024} KiB.")
         try:
             self._validator = jsonschema_rs.validator_for(
                 schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             cause = f"outputSchema is not a usable JSON Schema: {_cause(error)}."
-            raise RulesError(cause, getattr(error, "instance_path", ())) from None
+            raise SchemaError(cause, getattr(error, "instance_path", ())) from None
         try:
             self._cost = SchemaCost(schema)
         except UnboundedError as error:
-            raise RulesError(str(error)) from None
+            raise SchemaError(str(error)) from None
         if self._cost.visits(_SMALL_DEPTH) * SMALL.size > BUDGET:
-            raise RulesError("outputSchema could take too long, even on a small result.")
+            raise SchemaError("outputSchema could take too long, even on a small result.")
 
     def most_work(self, output: Any) -> int:
         return self._cost.visits(depth_of(output)) * extent_of(output).size

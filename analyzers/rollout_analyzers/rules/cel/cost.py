@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rollout_analyzers.cel.syntax import Node
+from rollout_analyzers.rules.cel.syntax import Node
 
 BUDGET = 200_000_000
 """For all the rules on one result."""

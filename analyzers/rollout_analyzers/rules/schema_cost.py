@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
-from rollout_analyzers.cel.cost import program_size
+from rollout_analyzers.rules.cel.cost import program_size
 
 MAX_SUBSCHEMAS = 2000
 _HUGE = 10**12
