@@ -1,10 +1,10 @@
 """An entry in one of our KV buckets, written by compare-and-set."""
 
-import base64
 from dataclasses import dataclass
 
 from rollout_backends.jetstream import JetStream, JetStreamError
 from rollout_backends.names import CHECKPOINTS_BUCKET, CLAIMS_BUCKET, ROUTES_BUCKET
+from rollout_backends.stored_messages import last_message
 
 # A cluster gives the second while a rival's write is still being agreed on.
 WRONG_LAST_SEQUENCE = (10071, 10164)
@@ -23,12 +23,8 @@ class Entry:
         self._subject = f"$KV.{bucket}.{key}"
 
     async def read(self) -> Version:
-        found = await self._jetstream.find(
-            f"STREAM.MSG.GET.KV_{self._bucket}", {"last_by_subj": self._subject}
-        )
-        if found is None:
-            return Version()
-        return Version(base64.b64decode(found["message"].get("data", "")), found["message"]["seq"])
+        found = await last_message(self._jetstream, f"KV_{self._bucket}", self._subject)
+        return Version(found.data(), found.sequence) if found else Version()
 
     async def swap(self, old: Version, value: bytes, replicas: int) -> Version | None:
         """None if someone else has changed it since `old`."""

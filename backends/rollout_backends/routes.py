@@ -1,6 +1,5 @@
 """The route: all that the operator tells the routers about a rollout. One KV entry each."""
 
-import base64
 from datetime import datetime
 from typing import Literal
 
@@ -12,6 +11,7 @@ from rollout_api.spec import QueueName, Subject
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import ROUTES_BUCKET, Names
 from rollout_backends.origin import Delivery
+from rollout_backends.stored_messages import last_message
 
 ROUTES_STREAM = f"KV_{ROUTES_BUCKET}"
 ROUTES_PREFIX = f"$KV.{ROUTES_BUCKET}."
@@ -96,10 +96,8 @@ class Routes:
             await self._jetstream.request(ROUTES_PREFIX + names.route_key, b"")
 
     async def _value(self, names: Names) -> bytes:
-        found = await self._jetstream.find(
-            f"STREAM.MSG.GET.{ROUTES_STREAM}", {"last_by_subj": ROUTES_PREFIX + names.route_key}
-        )
-        return base64.b64decode(found["message"].get("data", "")) if found else b""
+        found = await last_message(self._jetstream, ROUTES_STREAM, ROUTES_PREFIX + names.route_key)
+        return found.data() if found else b""
 
 
 def parse_route(value: bytes) -> Route | None:

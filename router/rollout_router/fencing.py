@@ -5,15 +5,13 @@ that it no longer lists.
 """
 
 import logging
-import time
 
 from nats.aio.msg import Msg
 
+from agentrollout.complaints import Complaints
 from rollout_api.subjects import any_of
 from rollout_backends.names import Names
 from rollout_backends.routes import Route
-
-_COMPLAINT_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +19,7 @@ logger = logging.getLogger(__name__)
 class Fence:
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._quiet_until = 0.0
+        self._complaints = Complaints()
 
     def admit(self, messages: list[Msg], route: Route) -> list[Msg]:
         """The rest get no answer: an ack or a term could delete them from their stream."""
@@ -29,8 +27,7 @@ class Fence:
             return messages
         is_allowed = any_of(route.allowed_subjects).fullmatch
         admitted = [message for message in messages if is_allowed(message.subject)]
-        if len(admitted) < len(messages) and time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+        if len(admitted) < len(messages) and self._complaints.is_due():
             logger.error(
                 "%s: consumer %s delivers tasks that the namespace may not use. They stay in "
                 "their stream. Narrow its filter.",

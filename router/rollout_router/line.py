@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from nats.errors import Error as NatsError
 
+from agentrollout.complaints import Complaints
 from agentrollout.pulling import PullError
 from rollout_api.keys import TRACKS, Track
 from rollout_backends.errors import BackendError
@@ -67,7 +67,7 @@ class Line:
         self.pulse = Pulse()
         self.sweep_alarm = Alarm()
         self.on_change: list[Callable[[], None]] = []
-        self._complained_at = float("-inf")
+        self._complaints = Complaints()
 
     def follow(self, leased: LeasedRoute) -> None:
         self.leased = leased
@@ -102,8 +102,7 @@ class Line:
             await step()
         except Exception as error:
             expected = isinstance(error, BackendError | PullError | NatsError | TimeoutError)
-            if time.monotonic() - self._complained_at > 30:
-                self._complained_at = time.monotonic()
+            if self._complaints.is_due():
                 logger.warning("%s: %s", self.names, error, exc_info=not expected)
             return False
         return True

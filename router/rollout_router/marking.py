@@ -5,11 +5,12 @@ with `tasks.timeout`.
 """
 
 import asyncio
-import contextlib
 import itertools
 
 from rollout_api.keys import Track
-from rollout_backends.jetstream import JetStreamError
+from rollout_backends.stored_messages import (
+    delete_message,
+)
 from rollout_router.line import MAX_BATCH, Alarm, Line
 
 
@@ -56,8 +57,4 @@ class Markers:
             self._to_remove.append(stored["seq"])
 
     async def _delete(self, sequence: int) -> None:
-        with contextlib.suppress(JetStreamError):  # It has expired.
-            await self._line.jetstream.call(
-                f"STREAM.MSG.DELETE.{self._line.names.held_stream}",
-                {"seq": sequence, "no_erase": True},
-            )
+        await delete_message(self._line.jetstream, self._line.names.held_stream, sequence)

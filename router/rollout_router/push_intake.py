@@ -8,9 +8,9 @@ from nats.aio.msg import Msg
 
 from agentrollout.pulling import pull_subject
 from agentrollout.receiving import Receiver
+from rollout_backends.consumer_readers import STAND_ASIDE_SECONDS
 from rollout_backends.jetstream import NANOSECONDS, Document
 from rollout_backends.names import ROUTER_INBOX
-from rollout_backends.probing import STAND_ASIDE_SECONDS
 from rollout_router.credit import Credit
 from rollout_router.intake import TAKE_SECONDS, Intake
 from rollout_router.line import MAX_BATCH, Line

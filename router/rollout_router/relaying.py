@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
+from agentrollout.complaints import Complaints
 from agentrollout.pulling import leave
 from rollout_api.keys import SHADOW_TRACKS, Track
 from rollout_backends.core import CoreLanes
@@ -60,7 +61,7 @@ class Relay:
         self._turn_ends_at = 0.0
         self._unconfirmed: dict[_Relayed, Parcel] = {}
         self._membership_alarm, self._tick_alarm = Alarm(), Alarm()
-        self._warned_at = float("-inf")
+        self._complaints = Complaints()
         line.on_change += [self._membership_alarm.ring, self._tick_alarm.ring]
 
     async def run(self) -> None:
@@ -146,8 +147,7 @@ class Relay:
     def _requester(self, message: Msg) -> str:
         if not message.reply or may_answer_on(message.reply, self._line.leased.route):
             return message.reply
-        if time.monotonic() - self._warned_at > _IDLE_SECONDS:
-            self._warned_at = time.monotonic()
+        if self._complaints.is_due():
             logger.warning(
                 "%s: a request gets no answer, because its reply subject is neither an inbox nor "
                 "among the connection's subjects",

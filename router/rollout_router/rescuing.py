@@ -6,7 +6,6 @@ stays in `num_redelivered`. So when that rises, every task that the consumer has
 was last seen in order is forwarded again, and the lanes know by their ids those that they have had.
 """
 
-import base64
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
@@ -17,6 +16,7 @@ from pydantic import ValidationError
 
 from rollout_api.state import State
 from rollout_backends.jetstream import NANOSECONDS, Document
+from rollout_backends.stored_messages import StoredMessage, last_message, next_message
 from rollout_router.line import MAX_BATCH, Line
 from rollout_router.verbatim import RawHeaders
 
@@ -77,11 +77,11 @@ class Rescuer:
 
     async def _load(self) -> _Bookmark | None:
         names = self._line.names
-        found = await self._line.jetstream.find(
-            f"STREAM.MSG.GET.{names.bookmark_stream}", {"last_by_subj": names.bookmark_subject}
+        found = await last_message(
+            self._line.jetstream, names.bookmark_stream, names.bookmark_subject
         )
         with contextlib.suppress(ValidationError):
-            return _Bookmark.model_validate_json(_decoded(found["message"])) if found else None
+            return _Bookmark.model_validate_json(found.data()) if found else None
         return None
 
     async def _save(self, mark: _Bookmark) -> None:
@@ -121,29 +121,22 @@ class Rescuer:
         self, consumer: Document, subject: str, after: int, last: int
     ) -> list[Msg]:
         page: list[Msg] = []
-        size = 0
+        stream, size = consumer["stream_name"], 0
         while after < last and len(page) < MAX_BATCH and size < _PAGE_BYTES:
-            found = await self._line.jetstream.find(
-                f"STREAM.MSG.GET.{consumer['stream_name']}",
-                {"seq": after + 1, "next_by_subj": subject},
-            )
-            if not found or (after := found["message"]["seq"]) > last:
+            found = await next_message(self._line.jetstream, stream, subject, after + 1)
+            if not found or (after := found.sequence) > last:
                 break
-            page.append(self._as_redelivery(consumer, found["message"]))
+            page.append(self._as_redelivery(consumer, found))
             size += len(page[-1].data)
         return page
 
-    def _as_redelivery(self, consumer: Document, stored: Document) -> Msg:
+    def _as_redelivery(self, consumer: Document, stored: StoredMessage) -> Msg:
         headers = RawHeaders()
-        headers.block = _decoded(stored, "hdrs")
+        headers.block = stored.header_block()
         source = f"{consumer['stream_name']}.{consumer['name']}"
         # Deliveries, the stream's sequence, the consumer's, the time, and the tasks that wait.
-        reply = f"$JS.ACK.{source}.2.{stored['seq']}.0.{_nanoseconds(stored['time'])}.0"
-        return Msg(self._line.client, stored["subject"], reply, _decoded(stored), headers)
-
-
-def _decoded(stored: Document, part: str = "data") -> bytes:
-    return base64.b64decode(stored.get(part, ""))
+        reply = f"$JS.ACK.{source}.2.{stored.sequence}.0.{_nanoseconds(stored.time)}.0"
+        return Msg(self._line.client, stored.subject, reply, stored.data(), headers)
 
 
 def _nanoseconds(time: str) -> int:

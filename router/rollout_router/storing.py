@@ -13,12 +13,12 @@ from enum import Enum, auto
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from agentrollout.complaints import Complaints
 from rollout_router.parcel import Parcel
 from rollout_router.verbatim import VerbatimClient
 
 _ANSWER_SECONDS = 2.0
 _SLOW_SECONDS = 0.25
-_COMPLAINT_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Publisher:
         self._inbox = client.new_inbox()
         self._batches: dict[str, _Batch] = {}
         self._numbers = itertools.count()
-        self._complained_at: dict[str, float] = {}
+        self._complaints = Complaints()
 
     async def start(self) -> None:
         await self.client.subscribe(f"{self._inbox}.*.*", cb=self._receive)
@@ -100,14 +100,10 @@ class Publisher:
         finally:
             del self._batches[number]
         if batch.refusal or batch.unanswered:
-            self._complain(parcels[0][0], batch.refusal or "no answer")
+            cause = batch.refusal or "no answer"
+            if self._complaints.is_due(cause):
+                logger.warning("Could not store on %s: %s", parcels[0][0], cause)
         return batch.receipts
-
-    def _complain(self, subject: str, cause: str) -> None:
-        last = self._complained_at.get(cause)
-        if last is None or time.monotonic() - last > _COMPLAINT_SECONDS:
-            self._complained_at[cause] = time.monotonic()
-            logger.warning("Could not store on %s: %s", subject, cause)
 
     async def _receive(self, message: Msg) -> None:
         _, number, position = message.subject.rsplit(".", 2)

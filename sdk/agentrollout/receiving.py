@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 
+from agentrollout.complaints import Complaints
 from agentrollout.inflow import Inflow
 from agentrollout.pulling import leave, let_settle
 
@@ -22,7 +23,6 @@ _CONTROL = "100"  # the status of a heartbeat, and of a request for flow control
 _STALLED = "Nats-Consumer-Stalled"
 # We publish to these, and a server closes a connection for a line that is broken or over 4 KB.
 _ANSWERABLE = re.compile(rb"[^\x00-\x20\x7f]{1,3072}")
-_COMPLAINT_SECONDS = 30.0
 _MAX_BURST_SECONDS = 5.0
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Receiver(Inflow):
         self._subscriptions: dict[Client, Subscription] = {}
         self._active_at = 0.0
         self._resume_subject = ""
-        self._quiet_until = 0.0
+        self._complaints = Complaints()
         self._joined_at = 0.0
 
     @property
@@ -116,8 +116,7 @@ class Receiver(Inflow):
         return is_named and bool(_ANSWERABLE.fullmatch(subject.encode()))
 
     def _complain(self) -> None:
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+        if self._complaints.is_due():
             logger.error(
                 "Another consumer than %s pushes to %s. Its tasks are not taken, which can spend "
                 "their deliveries. Give each consumer a deliver_subject of its own.",

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from agentrollout.contract import HEADER_TASK_ID
+from nats_fixtures import on_oldest_and_newest
 from nats_rig import NAMES
 from rollout_api.metrics import MetricLimits
 from rollout_api.shadow_verdict import Irregularities
@@ -23,7 +24,6 @@ from rollout_backends.shadow.opening import parse_checkpoint
 from shadow_rig import IMPATIENT, shadow_rig
 from waiting import eventually
 
-on_oldest_and_newest = pytest.mark.parametrize("release", ["oldest", "newest"])
 with_and_without_restarts = pytest.mark.parametrize("restarts", [False, True])
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentrollout import contract
-from nats_fixtures import on_every_release
+from nats_fixtures import on_every_release, on_oldest_and_newest
 from nats_rig import NAMES, SUBJECT
 from rollout_api.shadow_verdict import Irregularities
 from rollout_backends.jetstream import NANOSECONDS
@@ -16,7 +16,6 @@ from shadow_rig import IMPATIENT, shadow_rig
 from waiting import eventually
 
 MEBIBYTE = 1024 * 1024
-on_oldest_and_newest = pytest.mark.parametrize("release", ["oldest", "newest"])
 
 
 @on_oldest_and_newest

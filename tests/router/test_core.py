@@ -15,6 +15,7 @@ import pytest
 from nats.errors import NoRespondersError
 
 from agentrollout import Result, contract
+from nats_fixtures import on_oldest_and_newest
 from nats_rig import NAMES, SUBJECT, Rig, connection_to
 from rollout_api.shadow import Shadow
 from rollout_api.spec import Tasks
@@ -35,8 +36,6 @@ MANUAL = Path(__file__).parents[2] / "docs" / "core-nats.md"
 PATTERN, QUEUE = "tasks.acme.*", "support"
 REVISIONS = {"stable": "old", "canary": "new", "shadow": "new", "control": "old"}
 PERMISSIONS = core_permissions("acme", "support", PATTERN)
-
-on_both_ends = pytest.mark.parametrize("release", ["oldest", "newest"])
 
 
 def tasks_on(subject, timeout=60):
@@ -204,7 +203,7 @@ def test_the_docs_list_the_permissions_that_these_tests_run_on():
     ]
 
 
-@on_both_ends
+@on_oldest_and_newest
 async def test_every_request_is_answered_once_through_all_that_is_normal(core):
     async def work(_):
         await asyncio.sleep(0.05)
@@ -244,7 +243,7 @@ async def test_every_request_is_answered_once_through_all_that_is_normal(core):
     await core.in_hand(0, "canary")
 
 
-@on_both_ends
+@on_oldest_and_newest
 async def test_with_nobody_to_serve_it_a_requester_is_told_and_service_resumes(core):
     stable = await core.serve()
     await stable.stop()
@@ -281,7 +280,7 @@ async def test_ids_keys_and_subjects_arrive_and_the_tallies_are_true(core):
         await eventually(partial(core.has_had, track, tallies[track]))
 
 
-@on_both_ends
+@on_oldest_and_newest
 @pytest.mark.parametrize("reports", [True, False])
 async def test_tasks_show_as_in_hand_and_a_stopping_router_stays_for_answers(core, reports):
     finish = asyncio.Event()
@@ -308,7 +307,7 @@ async def test_tasks_show_as_in_hand_and_a_stopping_router_stays_for_answers(cor
     await core.in_hand(0)
 
 
-@on_both_ends
+@on_oldest_and_newest
 async def test_answers_reach_inboxes_other_accounts_and_allowed_subjects_only(core):
     stable = await core.serve()
     async with await nats.connect(core.url("other")) as other:
@@ -344,7 +343,7 @@ async def start_shadow(core, timeout=60, **settings):
     return ShadowRig(core.admin, JetStream(core.plain_operator), run)
 
 
-@on_both_ends
+@on_oldest_and_newest
 async def test_a_shadow_replays_within_its_concurrency_and_answers_nobody(core):
     running, most, finish = set(), [], asyncio.Event()
 

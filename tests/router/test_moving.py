@@ -10,7 +10,7 @@ from agentrollout.pulling import Puller
 from nats_fixtures import on_both_deliveries, on_every_release
 from nats_rig import NAMES, SUBJECT, seconds
 from rollout_backends.lanes import Lanes
-from rollout_router import sweeping
+from rollout_router import reclaiming, sweeping
 from waiting import eventually
 
 
@@ -106,7 +106,7 @@ async def test_a_task_that_the_canarys_consumer_has_not_heard_of_waits_for_no_sw
 
 
 async def test_no_task_is_reclaimed_once_the_share_is_back(rig, monkeypatch):
-    monkeypatch.setattr(sweeping, "_RECLAIM_SECONDS", 60)
+    monkeypatch.setattr(reclaiming, "_RECLAIM_SECONDS", 60)
     await rig.set_up()
     await queue_on_canary(rig, 1)
     await take_one(rig, "canary")

@@ -10,8 +10,8 @@ from agentrollout import Result
 from nats_fixtures import on_both_deliveries, on_every_release
 from nats_rig import NAMES, PUSH, SUBJECT, Rig
 from rollout_backends.binding import PullListener
+from rollout_backends.consumer_readers import router_pulls
 from rollout_backends.names import ROUTER_INBOX, Names
-from rollout_backends.probing import router_pulls
 from rollout_backends.routes import Routes
 from rollout_backends.shadow.trespass import TrespassWatch
 from rollout_sandbox.nats_server import NatsServer

@@ -11,9 +11,9 @@ from agentrollout.receiving import Receiver
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, PUSH, SOURCE, seconds
 from rollout_api.connections import NatsConnection
+from rollout_backends.consumer_readers import agent_subscribes, router_pulls
 from rollout_backends.errors import RefusedError
 from rollout_backends.origin import inspect_origin
-from rollout_backends.probing import agent_subscribes, router_pulls
 from rollout_backends.routes import Route
 from rollout_backends.shadow.trespass import TrespassWatch
 from shadow_rig import shadow_rig

@@ -11,6 +11,7 @@ from rollout_sandbox.nats_server import NatsServer
 __all__ = ["delivery", "own_rig", "own_server", "release", "rig", "shared_servers"]
 
 on_every_release = pytest.mark.parametrize("release", ["oldest", "default", "newest"])
+on_oldest_and_newest = pytest.mark.parametrize("release", ["oldest", "newest"])
 on_both_deliveries = pytest.mark.parametrize("delivery", ["Pull", "Push"])
 
 

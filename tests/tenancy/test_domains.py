@@ -13,8 +13,8 @@ from nats_rig import NAMES, Rig
 from rollout_api.connections import ConfigurationError, load_connections
 from rollout_backends.binding import PullListener
 from rollout_backends.claims import Source
+from rollout_backends.consumer_readers import router_pulls
 from rollout_backends.errors import BackendError
-from rollout_backends.probing import router_pulls
 from rollout_backends.shadow.trespass import TrespassWatch
 from rollout_operator.edge.claiming import Claimant
 from rollout_sandbox.loopback import Port

@@ -6,13 +6,13 @@ from rollout_api.metrics import SHAPES
 from rollout_backends.errors import RefusedError, UnavailableError
 from rollout_backends.prometheus.promql import Selector
 from rollout_backends.prometheus.samples import TimeSeries, Window, select
-from rollout_backends.prometheus.tracks import Track
+from rollout_backends.prometheus.tracks import TrackSelectors
 
 # Past any real sum, and small enough to square.
 _LARGEST = 1e100
 
 
-def check_values(history: list[TimeSeries], track: Track, window: Window) -> None:
+def check_values(history: list[TimeSeries], track: TrackSelectors, window: Window) -> None:
     for series in select(history, *track.counters):
         _check_range(series, _values_used(series, window), _LARGEST)
     for metric, gauge in track.gauges.items():
@@ -21,7 +21,7 @@ def check_values(history: list[TimeSeries], track: Track, window: Window) -> Non
             _check_range(series, series.values_in(window), largest)
 
 
-def check_consistency(history: list[TimeSeries], track: Track) -> None:
+def check_consistency(history: list[TimeSeries], track: TrackSelectors) -> None:
     tasks = select(history, track.tasks)
     finished = sum(series.points[-1].value for series in tasks)
     scraped: dict[str, int] = {}
@@ -48,7 +48,7 @@ def check_consistency(history: list[TimeSeries], track: Track) -> None:
 
 
 def check_counts(
-    history: list[TimeSeries], track: Track, window: Window, types: Mapping[str, str]
+    history: list[TimeSeries], track: TrackSelectors, window: Window, types: Mapping[str, str]
 ) -> None:
     """Refuse what cannot say how many tasks stand behind a number, or how they scatter."""
     for gauge in track.gauges.values():
@@ -73,7 +73,7 @@ def check_counts(
             raise _refusal(histogram.squares, "has no samples", fix)
 
 
-def check_named_series_exist(*tracks: tuple[Track, list[TimeSeries]]) -> None:
+def check_named_series_exist(*tracks: tuple[TrackSelectors, list[TimeSeries]]) -> None:
     """Otherwise a misspelt name would pass for a metric that the agent does not report."""
     sought: dict[str, list[Selector]] = {}
     found = set()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rollout_backends.prometheus.promql import Selector
 from rollout_backends.prometheus.samples import Key, Point, TimeSeries, Window, select
-from rollout_backends.prometheus.tracks import Track
+from rollout_backends.prometheus.tracks import TrackSelectors
 
 # An exporter that adds up several processes' sums in another order can fall in the last digit.
 _ROUNDING = 1e-9
@@ -23,7 +23,7 @@ class Increase(NamedTuple):
     amount: float
 
 
-def increases(history: list[TimeSeries], track: Track, window: Window) -> list[Increase]:
+def increases(history: list[TimeSeries], track: TrackSelectors, window: Window) -> list[Increase]:
     processes: dict[Key, list[TimeSeries]] = defaultdict(list)
     for series in select(history, *track.counters):
         processes[series.key(without=track.labels_within_a_process)].append(series)

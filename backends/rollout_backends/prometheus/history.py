@@ -5,7 +5,7 @@ from dataclasses import replace
 from rollout_backends.prometheus.client import Client
 from rollout_backends.prometheus.promql import Selector
 from rollout_backends.prometheus.samples import Key, TimeSeries, Window, select
-from rollout_backends.prometheus.tracks import Track
+from rollout_backends.prometheus.tracks import TrackSelectors
 
 _MINUTE = 60_000
 RECENT_MINUTES = 5
@@ -17,7 +17,7 @@ _RESTART_MEMORY = 6 * 60 * _MINUTE
 _MAX_NAMED_INSTANCES = 50
 
 
-def fetch_history(client: Client, track: Track, window: Window) -> list[TimeSeries]:
+def fetch_history(client: Client, track: TrackSelectors, window: Window) -> list[TimeSeries]:
     """One request as a rule, two when a series begins, and three when one comes back."""
     since = window.start - RECENT_MINUTES * _MINUTE
     recent = client.samples(track.selector, Window(since, window.end))

@@ -18,7 +18,7 @@ from rollout_backends.prometheus.client import Client, milliseconds
 from rollout_backends.prometheus.history import RECENT_MINUTES, fetch_history, has_later_samples
 from rollout_backends.prometheus.samples import TimeSeries, Window, select
 from rollout_backends.prometheus.summing import sample_of
-from rollout_backends.prometheus.tracks import Scope, Track, both_tracks
+from rollout_backends.prometheus.tracks import Scope, TrackSelectors, both_tracks
 
 # Not the loop's own pool: a Prometheus that hangs would fill it, and name lookups wait there too.
 _THREADS = ThreadPoolExecutor(max_workers=16, thread_name_prefix="prometheus")
@@ -53,13 +53,13 @@ async def read_increase(
 
 def _read(
     client: Client,
-    stable: Track,
-    canary: Track,
+    stable: TrackSelectors,
+    canary: TrackSelectors,
     window: Window,
     needs_counts: bool,
     stable_only: bool,
 ) -> Stage:
-    def check(history: list[TimeSeries], track: Track) -> None:
+    def check(history: list[TimeSeries], track: TrackSelectors) -> None:
         checks.check_values(history, track, window)
         if needs_counts:
             # All of a track's pods run the same code, so the last one scraped speaks for them.
@@ -99,7 +99,7 @@ def _read(
     return stage
 
 
-def _without_events(track: Track, metrics: set[str]) -> Track:
+def _without_events(track: TrackSelectors, metrics: set[str]) -> TrackSelectors:
     return replace(track, events={m: s for m, s in track.events.items() if m not in metrics})
 
 

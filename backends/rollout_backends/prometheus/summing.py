@@ -9,10 +9,10 @@ from rollout_backends.prometheus.counters import Increase, increases, total
 from rollout_backends.prometheus.promql import Selector
 from rollout_backends.prometheus.samples import Key, TimeSeries, Window, select
 from rollout_backends.prometheus.spread import sum_of_squares
-from rollout_backends.prometheus.tracks import Histogram, Track
+from rollout_backends.prometheus.tracks import Histogram, TrackSelectors
 
 
-def sample_of(history: list[TimeSeries], track: Track, window: Window) -> Sample:
+def sample_of(history: list[TimeSeries], track: TrackSelectors, window: Window) -> Sample:
     found = increases(history, track, window)
     tasks = total(found, track.tasks)
     # Many clients export a counter only after its first event, so one that is absent is zero.

@@ -44,7 +44,7 @@ class Histogram:
 
 
 @dataclass(frozen=True)
-class Track:
+class TrackSelectors:
     tasks: Selector
     events: Mapping[str, Selector]
     histograms: Mapping[str, Histogram]
@@ -99,10 +99,10 @@ def queries(
 
 def both_tracks(
     connection: PrometheusConnection, source: PrometheusSource, scope: Scope
-) -> tuple[Track, Track]:
+) -> tuple[TrackSelectors, TrackSelectors]:
     """Stable, then the canary."""
 
-    def track(name: str, revision: str, chosen: TrackSeries | None) -> Track:
+    def track(name: str, revision: str, chosen: TrackSeries | None) -> TrackSelectors:
         chosen = chosen or TrackSeries(labels={"rollout": scope.rollout, "track": name})
         fence = connection.namespace_label
         matchers = [(fence, scope.namespace)] if fence else []
@@ -119,7 +119,7 @@ def both_tracks(
 
 def _track(
     own: Series | None, prefix: str, matchers: list[tuple[str, str]], limits: MetricLimits
-) -> Track:
+) -> TrackSelectors:
     def select(name: str, labels: Mapping[str, str]) -> Selector:
         return Selector((prefix + name,), tuple(dict.fromkeys([*matchers, *labels.items()])))
 
@@ -164,4 +164,4 @@ def _track(
         part: select(contract.SERIES_TOKEN_PARTS, {contract.PART_LABEL: part})
         for part in (() if own or limits.token_usage.disabled else contract.TOKEN_PARTS)
     }
-    return Track(tasks, events, histograms, gauges, parts, own is not None, judged)
+    return TrackSelectors(tasks, events, histograms, gauges, parts, own is not None, judged)

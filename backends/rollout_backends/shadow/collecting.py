@@ -45,7 +45,7 @@ class Collector:
         self._reconnects = jetstream.client.stats["reconnects"]
 
     async def collect(self, run: Run, store: ResultStore, *, is_running: bool) -> Progress:
-        """Works for about two seconds at most. Raises BackendError, or RulesError."""
+        """Works for about two seconds at most. Raises BackendError, or SchemaError."""
         deadline = time.monotonic() + WORK_SECONDS
         try:
             ledger = await self._open(run, store)
@@ -88,9 +88,8 @@ class Collector:
             self._has_failed |= _may_have_missed_an_outage(run, stored)
         has_mirror = mirror is not None and mirror.description == stored.mirror
         if self._ledger and self._ledger.custom != run.custom:
-            self._ledger = (
-                None  # The results that it holds lack the new metrics, so they are reread.
-            )
+            # The results that it holds lack the new metrics, so they are reread.
+            self._ledger = None
         ledger = self._ledger if self._ledger and has_mirror else Ledger(run, stored)
         consumers = await self._mirror.consumers(run) if has_mirror else {}
         if missing := [track for track in run.tracks if track not in consumers]:

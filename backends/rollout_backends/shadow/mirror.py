@@ -17,6 +17,9 @@ from rollout_backends.names import Names
 from rollout_backends.shadow.copies import Copy
 from rollout_backends.shadow.history import copy_limits, ensure_history, history_bytes
 from rollout_backends.shadow.run import DELIVERIES, Run
+from rollout_backends.stored_messages import (
+    next_message,
+)
 from rollout_backends.stream_reading import read_stream
 
 # A replay can fill the history, and copies keep coming until the routers are told to stop.
@@ -64,17 +67,15 @@ class Mirror:
 
     async def history(self, run: Run) -> Extent:
         """Made again if it is missing."""
-        operation = f"STREAM.INFO.{self._names.history_stream}"
-        if info := await self._jetstream.find_own(self._names.history_stream):
+        stream = self._names.history_stream
+        if info := await self._jetstream.find_own(stream):
             return Extent.of(info)
         await ensure_history(self._jetstream, self._names, run.origin, run.shadow)
-        return Extent.of(await self._jetstream.call(operation))
+        return Extent.of(await self._jetstream.call(f"STREAM.INFO.{stream}"))
 
     async def copied_at(self, sequence: int) -> datetime | None:
-        found = await self._jetstream.find(
-            f"STREAM.MSG.GET.{self._names.history_stream}", {"seq": sequence, "next_by_subj": ">"}
-        )
-        return datetime.fromisoformat(found["message"]["time"]) if found else None
+        found = await next_message(self._jetstream, self._names.history_stream, ">", sequence)
+        return datetime.fromisoformat(found.time) if found else None
 
     async def extent(self) -> Extent | None:
         info = await self._jetstream.find_own(self._stream)
