@@ -17,7 +17,7 @@ from rich.terminal_theme import MONOKAI
 from rollout_api.status import Status
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.cluster.rollouts import Rollouts
-from rollout_cli.fetching import fetch_report
+from rollout_cli.plugin.fetching import fetch_report
 from rollout_cli.plugin.overview import overview
 from rollout_cli.plugin.showing import read_tracks
 from rollout_cli.plugin.standing import Standing

@@ -34,7 +34,7 @@ def calibrate(
     """
     from rollout_cli.calibrating import run_calibration
     from rollout_cli.output import answer
-    from rollout_cli.reports.calibration_report import document, lines
+    from rollout_cli.reports.calibration import document, lines
 
     with exiting_on_errors():
         report = run_calibration(

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollout_analyzers.wording import format_count, format_list
 from rollout_cli.errors import InputError
 from rollout_cli.records.labels import LabelFile
-from rollout_cli.reports.calibration_report import CalibrationReport
+from rollout_cli.reports.calibration import CalibrationReport
 from rollout_cli.suite_file import read_suite
 from rollout_evals.judging.calibrating import Example, Judged, judge_examples, results_of
 from rollout_evals.judging.calibration import (

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rollout_api.status import Conclusion, Status
-from rollout_cli.report_view import report_table
+from rollout_cli.analysis_table import captioned_table
 from rollout_sandbox.demo import Account
 
 _LINE_EVERY_SECONDS = 5
@@ -43,21 +43,21 @@ class DemoView:
             f"{account.completed}/{account.published} done  {status.summary}"
         )
         if self._console.is_interactive:
-            tables = [report_table(status.analysis)] if status.analysis and status.candidate else []
+            tables = (
+                [captioned_table(status.analysis)] if status.analysis and status.candidate else []
+            )
             self._live.update(Group(line, *tables), refresh=True)
             return
         phase, weight, printed_at = self._last_line
-        if (phase, weight) != (
-            status.phase,
-            status.weight,
-        ) or elapsed - printed_at >= _LINE_EVERY_SECONDS:
+        has_moved = (phase, weight) != (status.phase, status.weight)
+        if has_moved or elapsed - printed_at >= _LINE_EVERY_SECONDS:
             self._last_line = (status.phase, status.weight, elapsed)
             self._console.print(line)
 
     def conclude(self, status: Status, conclusion: Conclusion) -> None:
         self._live.update("", refresh=True)
         if status.analysis:
-            self._console.print(report_table(status.analysis))
+            self._console.print(captioned_table(status.analysis))
         elif status.comparison:
             checks = status.comparison.verdict.checks
             lines = (f"  {check.state:<12} {check.summary}" for check in checks)

@@ -1,16 +1,13 @@
 """The command that forecasts a rollout. Like the others, it imports what it needs when run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from rollout_cli.cluster_options import Form, Output
 from rollout_cli.errors import exiting_on_errors
-from rollout_cli.report_commands import Decimal
-
-if TYPE_CHECKING:
-    from rollout_cli.records.cells import DecimalMark
+from rollout_cli.record_options import Decimal, mark_of
 
 
 def _option(help_text: str, metavar: str, *names: str) -> Any:
@@ -37,10 +34,7 @@ def plan(
     metric: Annotated[
         list[str] | None, _option("A custom metric's share or mean. May be repeated.", "NAME=VALUE")
     ] = None,
-    decimal: Annotated[
-        Decimal | None,
-        typer.Option(help="The decimal mark, where a file leaves it open.", case_sensitive=False),
-    ] = None,
+    decimal: Decimal = None,
     output: Output = Form.TABLE,
 ) -> None:
     """Forecast how long a rollout will take and what it can catch, with no cluster."""
@@ -56,6 +50,6 @@ def plan(
             "--tokens": tokens,
         }
         given = {flag: text for flag, text in flags.items() if text is not None}
-        mark = cast("DecimalMark | None", decimal)
+        mark = mark_of(decimal)
         made = prospects.plan_for(inputs.read(rate, manifest, results, mark, given, metric or []))
         answer(output, made.to_wire(), *view.lines(made))

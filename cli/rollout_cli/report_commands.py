@@ -2,16 +2,19 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
-from rollout_cli.errors import InputError, exiting_on_errors
+from rollout_cli.errors import Exit, InputError, exiting_on_errors
+from rollout_cli.record_options import Decimal, mark_of
 
-if TYPE_CHECKING:
-    from rollout_cli.records.cells import DecimalMark
-
-_EXIT_CODES = {"promote": 0, "rollback": 1, "inconclusive": 3, "hold": 3}
+_EXIT_CODES = {
+    "promote": Exit.SUCCESS,
+    "rollback": Exit.REJECTED,
+    "inconclusive": Exit.HELD,
+    "hold": Exit.HELD,
+}
 
 
 class Form(StrEnum):
@@ -35,11 +38,6 @@ class AlignBy(StrEnum):
     UNORDERED = "unordered"
     WRITING_TOOLS = "writing-tools"
     OUTCOME = "outcome"
-
-
-class Decimal(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
 
 
 def _option(help_text: str, *names: str, metavar: str | None = None) -> Any:
@@ -78,9 +76,7 @@ def compare(
     allow_partial: Annotated[
         bool, _option("The candidate ran a deliberate sample of the tasks.", "--allow-partial")
     ] = False,
-    decimal: Annotated[
-        Decimal | None, _option("The decimal mark, where a file leaves it open.")
-    ] = None,
+    decimal: Decimal = None,
     align_by: Annotated[
         AlignBy | None, _option("Which tool calls must agree.  [default: strict]")
     ] = None,
@@ -127,7 +123,7 @@ def compare(
             "max_added_latency": max_added_latency,
         }
         given = {rule: value for rule, value in options.items() if value is not None}
-        mark = cast("DecimalMark | None", decimal)
+        mark = mark_of(decimal)
         limits = MetricLimits()
         if manifest:
             from rollout_cli.manifest_spec import read_spec

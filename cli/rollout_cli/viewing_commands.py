@@ -89,7 +89,7 @@ def report(
     ] = ReportForm.TABLE,
 ) -> None:
     """Print how the latest shadow differs from production."""
-    from rollout_cli.fetching import fetch_report
+    from rollout_cli.plugin.fetching import fetch_report
     from rollout_cli.reports.printing import print_page
     from rollout_cli.reports.shadow_page import shadow_page
 

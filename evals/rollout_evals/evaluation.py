@@ -18,7 +18,7 @@ Verdict = Literal["Passed", "Failed", "Inconclusive"]
 
 OUTCOME_RULE = "outcome"
 """The name of the finding for an outcome that the scenario does not expect."""
-MAX_SUMMARY_NAMES = 10
+_MOST_NAMED = 3
 
 
 class Run(Stored):
@@ -147,26 +147,6 @@ class CriterionResult(Stored):
     mean_score: float | None = None
 
 
-class Summary(Stored):
-    """Names from the suite, and counts: fit for status. Each list has the commonest ten."""
-
-    verdict: Verdict
-    message: str
-    scenarios: int
-    passed: int
-    failed: int
-    undecided: int
-    """These three count trials."""
-    pass_rate: float
-    min_pass_rate: float
-    failed_rules: dict[str, int] = {}
-    failed_criteria: dict[str, int] = {}
-    undecided_checks: dict[str, int] = {}
-    unavailable: int = 0
-    failed_scenarios: tuple[str, ...] = ()
-    advisory: tuple[str, ...] = ()
-
-
 class Evaluation(Stored):
     suite: str
     fingerprint: str
@@ -211,37 +191,12 @@ class Evaluation(Stored):
             ("Undecided", self.undecided_checks),
         ):
             if counts:
-                named = [f"{name} ({count:,})" for name, count in _commonest(counts, 3).items()]
+                named = [f"{name} ({count:,})" for name, count in counts.items()][:_MOST_NAMED]
                 rest = f" and {len(counts) - len(named):,} more" if len(counts) > len(named) else ""
                 sentences.append(f"{label}: {', '.join(named)}{rest}.")
         if self.unavailable:
             sentences.append(f"{self.unavailable:,} got no result from the agent.")
         return " ".join(sentences)
-
-    @property
-    def summary(self) -> Summary:
-        failed = [scenario.name for scenario in self.scenarios if scenario.state == "Failed"]
-        advisory = [criterion.name for criterion in self.criteria if criterion.advisory]
-        return Summary(
-            verdict=self.verdict,
-            message=self.message,
-            scenarios=len(self.scenarios),
-            passed=self.after_retries.passed,
-            failed=self.after_retries.failed,
-            undecided=self.after_retries.undecided,
-            pass_rate=self.pass_rate,
-            min_pass_rate=self.min_pass_rate,
-            failed_rules=_commonest(self.failed_rules),
-            failed_criteria=_commonest(self.failed_criteria),
-            undecided_checks=_commonest(self.undecided_checks),
-            unavailable=self.unavailable,
-            failed_scenarios=tuple(failed[:MAX_SUMMARY_NAMES]),
-            advisory=tuple(advisory[:MAX_SUMMARY_NAMES]),
-        )
-
-
-def _commonest(counts: dict[str, int], most: int = MAX_SUMMARY_NAMES) -> dict[str, int]:
-    return dict(list(counts.items())[:most])
 
 
 def percent(share: float) -> str:

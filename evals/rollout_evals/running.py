@@ -1,6 +1,5 @@
 """Running a suite's scenarios: repeats, retries and bounded concurrency."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -11,12 +10,12 @@ from rollout_evals.agents.recorded import RecordedAgent
 from rollout_evals.evaluation import Evaluation, Run, Trial
 from rollout_evals.grading import Grader
 from rollout_evals.judging.interface import Judge
+from rollout_evals.pooling import work_through
 from rollout_evals.suites.model import Scenario
 from rollout_evals.suites.suite import Suite
 from rollout_evals.tallying import tally
 
 _Job = Callable[[], Awaitable[Trial]]
-_TRIALS_BETWEEN_YIELDS = 50
 _MISSES_BEFORE_GIVING_UP = 20
 
 
@@ -41,31 +40,8 @@ async def run_suite(
         jobs, unmatched = _recorded_jobs(grader, agent), agent.count_unmatched(suite.file.scenarios)
     else:
         jobs, unmatched = _live_jobs(grader, _GivingUp(agent, suite.file.concurrency)), 0
-    trials = await _work_through(jobs, suite.file.concurrency, on_trial)
+    trials = await work_through(jobs, suite.file.concurrency, on_trial)
     return tally(suite, trials, advisory, unmatched)
-
-
-async def _work_through(
-    jobs: Iterator[_Job], concurrency: int, on_trial: Callable[[Trial], None] | None
-) -> list[Trial]:
-    done: dict[int, Trial] = {}
-    waiting = enumerate(jobs)
-
-    async def work() -> None:
-        for position, job in waiting:
-            done[position] = await job()
-            if on_trial:
-                on_trial(done[position])
-            if position % _TRIALS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)  # Records and rules alone never give the event loop a turn.
-
-    try:
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(concurrency):
-                workers.create_task(work())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [done[position] for position in range(len(done))]
 
 
 class _GivingUp:

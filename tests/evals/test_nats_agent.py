@@ -13,9 +13,8 @@ from agentrollout.pulling import round_trip
 from agentrollout.stopping import close
 from nats_rig import NAMES, SUBJECT, Rig
 from rollout_api.connections import open_connections
-from rollout_evals.agents import nats_listeners
 from rollout_evals.agents.interface import AgentUnavailableError
-from rollout_evals.agents.nats import NatsAgent, SubjectError
+from rollout_evals.agents.nats import NatsAgent, SubjectError, listeners
 from rollout_evals.agents.payloads import payload_of
 from rollout_evals.suites.model import Scenario
 from rollout_sandbox.nats_server import NatsServer
@@ -46,7 +45,7 @@ async def client(server):
 
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
-    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", PATIENT)
+    monkeypatch.setattr(listeners, "PATIENCE_SECONDS", PATIENT)
 
 
 @pytest.fixture
@@ -195,7 +194,7 @@ async def test_a_subject_that_nobody_listens_on_is_unavailable(server, name):
 
 
 async def test_nothing_is_left_in_a_stream_that_nobody_reads(server, client, name, monkeypatch):
-    monkeypatch.setattr(nats_listeners, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(listeners, "PATIENCE_SECONDS", 0)
     await client.jetstream().add_stream(name=name, subjects=[name])
     await client.jetstream().add_consumer(name, durable_name="agent")
     with pytest.raises(SubjectError, match="--results-subject"):

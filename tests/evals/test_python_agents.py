@@ -8,7 +8,8 @@ import textwrap
 import pytest
 
 from rollout_evals.agents.interface import AgentUnavailableError
-from rollout_evals.agents.python import AgentLoadError, load_agent
+from rollout_evals.agents.python.agent import load_agent
+from rollout_evals.agents.python.importing import AgentLoadError
 from rollout_evals.suites.model import Scenario
 
 REFUND = """

@@ -205,14 +205,14 @@ async def test_a_model_that_judges_itself_is_warned_of(declared, reported, warni
     assert len(found.warnings) == warnings
 
 
-async def test_the_summary_is_short_and_holds_no_payload():
+async def test_the_message_counts_the_failures_and_holds_no_payload():
     suite = suite_of("abcdefghijkl", outputSchema={"type": "object"}, concurrency=1, **JUDGED)
     found = await run_suite(suite, Answering(GOOD, {"output": "secret"}), Scoring(0))
-    summary = found.summary
     assert "secret" in found.scenarios[0].trials[0].last.explain()[0]
-    assert "secret" not in summary.model_dump_json()
-    assert summary.failed_rules == {"outputSchema": 11, "pays nothing": 11}
-    assert (summary.failed_criteria, len(summary.failed_scenarios)) == ({"relevancy": 1}, 10)
+    assert "secret" not in found.message
+    assert found.failed_rules == {"outputSchema": 11, "pays nothing": 11}
+    assert found.failed_criteria == {"relevancy": 1}
+    assert "outputSchema (11), pays nothing (11). Failed criteria: relevancy (1)." in found.message
     assert Evaluation.model_validate(found.to_wire()) == found
 
 

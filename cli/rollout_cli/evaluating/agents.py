@@ -56,7 +56,8 @@ def choose(
 
 
 def _python(target: str, base: Path) -> Tested:
-    from rollout_evals.agents.python import AgentLoadError, load_agent
+    from rollout_evals.agents.python.agent import load_agent
+    from rollout_evals.agents.python.importing import AgentLoadError
 
     try:
         agent = _MustBuild(target, load_agent(target, base))

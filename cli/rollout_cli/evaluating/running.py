@@ -29,15 +29,12 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def run(suite: Suite, tested: Tested, judge: "ModelJudge | None") -> Evaluation:
-    async def evaluate() -> None:
+    async def evaluate() -> Evaluation:
         async with tested.opening as agent, judge or contextlib.nullcontext():
             with _progress(count_trials(suite, agent)) as on_trial:
-                found.append(await run_suite(suite, agent, judge, on_trial=on_trial))
+                return await run_suite(suite, agent, judge, on_trial=on_trial)
 
-    # Not returned: asyncio.run takes the repr of its task's result, which is slow for a large one.
-    found: list[Evaluation] = []
-    asyncio.run(evaluate())
-    return found[0]
+    return asyncio.run(evaluate())
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ from rich.text import Text
 from rollout_api import keys
 from rollout_api.stage_reports import CheckReport, Comparison, Report
 from rollout_api.status import Status
+from rollout_cli.analysis_table import checks_table
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.drawing import literal, plain_table
 from rollout_cli.plugin.standing import Standing
-from rollout_cli.report_view import checks_table
 from rollout_cli.reports.page import CheckRow, state_in_words
 from rollout_cli.reports.terminal import state_colour
 
@@ -62,9 +62,9 @@ def _heading(standing: Standing) -> Text:
 
 def _facts(standing: Standing) -> Table:
     status, candidate = standing.status, standing.status.candidate
-    dead_letters = standing.condition("DeadLetters", only_if_true=True)
-    leftover = standing.condition("Leftover", only_if_true=True)
-    lanes_lost = standing.condition("LanesLost", only_if_true=True)
+    dead_letters = status.raised("DeadLetters")
+    leftover = status.raised("Leftover")
+    lanes_lost = status.raised("LanesLost")
     validated = standing.condition("Regressed")
     is_behind = status.conditions and not standing.is_observed
     facts = {

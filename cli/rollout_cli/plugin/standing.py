@@ -69,7 +69,7 @@ class Standing:
 
     @property
     def hold(self) -> Condition | None:
-        return self.condition("Held", only_if_true=True)
+        return self.status.raised("Held")
 
     @property
     def message(self) -> str:
@@ -79,6 +79,5 @@ class Standing:
             _BY_ANNOTATION.sub(_by_plugin, said.message) if said else "No operator has seen it yet."
         )
 
-    def condition(self, kind: str, *, only_if_true: bool = False) -> Condition | None:
-        found = next((c for c in self.status.conditions if c.type == kind), None)
-        return found if found and (found.status == "True" or not only_if_true) else None
+    def condition(self, kind: str) -> Condition | None:
+        return next((c for c in self.status.conditions if c.type == kind), None)

@@ -1,1 +1,1 @@
-"""One page of facts for every comparison, and its three forms: a table, JSON and HTML."""
+"""What the commands found, as tables, JSON, JUnit XML and HTML."""

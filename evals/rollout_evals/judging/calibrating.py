@@ -1,13 +1,14 @@
 """Running a judge on labelled examples."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rollout_evals.judging.agreement import Confusion
 from rollout_evals.judging.calibration import CriterionCalibration
 from rollout_evals.judging.interface import Exhibit, Judge, Score
+from rollout_evals.pooling import work_through
 from rollout_evals.suites.model import Criterion, Judging
 
 # Past this, the answered examples may be only the easy ones.
@@ -31,7 +32,9 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class CriterionResult:
+class Measurement:
+    """How the judge did on one criterion."""
+
     criterion: Criterion
     calibration: CriterionCalibration
     disagreements: tuple[Judged, ...]
@@ -47,19 +50,12 @@ class CriterionResult:
 async def judge_examples(
     examples: Sequence[Example], judge: Judge, concurrency: int, on_score: Callable[[], object]
 ) -> list[Judged]:
-    waiting = enumerate(examples)
-    scores: dict[int, Score] = {}
-
-    async def work() -> None:
-        for at, example in waiting:
-            scores[at] = await judge.score(example.criterion, example.exhibit)
-            on_score()
-
-    await asyncio.gather(*(work() for _ in range(concurrency)))
-    return [Judged(example, scores[at]) for at, example in enumerate(examples)]
+    jobs = (partial(judge.score, example.criterion, example.exhibit) for example in examples)
+    scores = await work_through(jobs, concurrency, lambda _: on_score())
+    return [Judged(example, score) for example, score in zip(examples, scores, strict=True)]
 
 
-def results_of(judging: Judging, judged: Sequence[Judged]) -> list[CriterionResult]:
+def results_of(judging: Judging, judged: Sequence[Judged]) -> list[Measurement]:
     """For the criteria that have examples."""
     return [
         _result(judging.model, criterion, own)
@@ -68,7 +64,7 @@ def results_of(judging: Judging, judged: Sequence[Judged]) -> list[CriterionResu
     ]
 
 
-def _result(model: str, criterion: Criterion, judged: Sequence[Judged]) -> CriterionResult:
+def _result(model: str, criterion: Criterion, judged: Sequence[Judged]) -> Measurement:
     seen = Counter((each.example.should_pass, each.score.passed) for each in judged)
     counts = Confusion(
         true_passes=seen[True, True],
@@ -78,7 +74,7 @@ def _result(model: str, criterion: Criterion, judged: Sequence[Judged]) -> Crite
     )
     unanswered = tuple(each for each in judged if each.score.passed is None)
     wrong = (each for each in judged if each.score.passed is (not each.example.should_pass))
-    return CriterionResult(
+    return Measurement(
         criterion,
         CriterionCalibration.of(model, criterion, counts, len(unanswered)),
         tuple(sorted(wrong, key=lambda each: each.example.should_pass)),

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from agentrollout.declarations import examining
 from agentrollout.handling import Handled, handle
-from rollout_evals.agents.python import build, runner_of, task_of
-from rollout_evals.agents.python_importing import BUILDER, described, import_path
-from rollout_evals.agents.python_running import Runner
+from rollout_evals.agents.python.building import build, runner_of, task_of
+from rollout_evals.agents.python.importing import BUILDER, described, import_path
+from rollout_evals.agents.python.runner import Runner
 from rollout_evals.smoke import leaks
 from rollout_evals.smoke.discovery import Found
 from rollout_evals.smoke.findings import CHECKS, CheckName, Finding, Outcome, Progress, State

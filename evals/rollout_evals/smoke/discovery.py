@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollout_evals.agents.python_importing import BUILDER
+from rollout_evals.agents.python.importing import BUILDER
 
 _INIT = "__init__.py"
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}

@@ -34,10 +34,10 @@ _SHARED = {
     "langchain_aws": (),
     "langchain_core": (),
     "langchain_openai": ("openai.resources.chat",),
-    "langgraph": ("langgraph.prebuilt", "rollout_evals.agents.python_langgraph"),
+    "langgraph": ("langgraph.prebuilt", "rollout_evals.agents.python.for_langgraph"),
     "openai": ("openai.resources.chat", "httpcore2"),
     "requests": (),
-    "strands": ("rollout_evals.agents.python_strands",),
+    "strands": ("rollout_evals.agents.python.for_strands",),
 }
 _GRACE_SECONDS = 5
 

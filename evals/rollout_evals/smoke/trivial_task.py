@@ -7,7 +7,7 @@ from typing import Any, get_origin, get_type_hints
 from pydantic import PydanticUserError, TypeAdapter
 
 from agentrollout.task import Task
-from rollout_evals.agents.python_running import Runner
+from rollout_evals.agents.python.runner import Runner
 from rollout_evals.smoke.samples import sample, sample_named
 
 _GREETING = "Hello"

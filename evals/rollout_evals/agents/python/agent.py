@@ -1,35 +1,29 @@
-"""An agent in this process: an SDK handler or Worker, a Strands Agent or a LangGraph graph."""
+"""A Python agent, loaded by name and run on scenarios in isolation."""
 
 import asyncio
 import contextlib
-import inspect
 import logging
 import os
 import secrets
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from agentrollout.contract import DETAILS, ENV_TRACK, ResultRecord
 from agentrollout.declarations import examining
-from agentrollout.handling import Handler, handle
-from agentrollout.task import Task
-from agentrollout.worker import Worker
+from agentrollout.handling import handle
 from rollout_evals.agents.interface import Agent, AgentUnavailableError
-from rollout_evals.agents.payloads import payload_of
-from rollout_evals.agents.python_importing import (
+from rollout_evals.agents.python.building import build, is_builder, runner_of, task_of
+from rollout_evals.agents.python.importing import (
     BUILDER,
     AgentLoadError,
     described,
     import_from,
     import_path,
 )
-from rollout_evals.agents.python_running import Runner
+from rollout_evals.agents.python.runner import Runner
 from rollout_evals.suites.model import Scenario
-
-__all__ = ["AgentLoadError", "PythonAgent", "load_agent"]
 
 logger = logging.getLogger(__name__)
 
@@ -65,66 +59,6 @@ def _import(name: str, base: Path) -> ModuleType:
     roots = (base, Path.cwd(), Path.cwd() / "src")
     holding = (root for root in roots if (root / top).is_dir() or (root / f"{top}.py").is_file())
     return import_from(next(holding, base), name)
-
-
-def is_builder(found: object) -> bool:
-    """As against a handler, or an agent that is built already."""
-    return inspect.isroutine(found) and _takes(found)
-
-
-def _takes(function: Callable[..., Any], *arguments: object) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-class SdkRunner:
-    kind: ClassVar[str] = "sdk"
-    turn: contextlib.AbstractAsyncContextManager[Any] = contextlib.nullcontext()
-
-    def __init__(self, handler: Handler) -> None:
-        self.handler = handler
-
-    def handler_for(self, scenario: Scenario) -> Handler:
-        return self.handler
-
-
-def runner_of(built: object) -> Runner:
-    # An agent of a library's kind has imported that library.
-    if (strands := sys.modules.get("strands")) and isinstance(built, strands.Agent):
-        from rollout_evals.agents.python_strands import StrandsRunner
-
-        return StrandsRunner(built)
-    if (pregel := sys.modules.get("langgraph.pregel")) and isinstance(built, pregel.Pregel):
-        from rollout_evals.agents.python_langgraph import LangGraphRunner
-
-        return LangGraphRunner(built)
-    if isinstance(built, Worker):
-        return SdkRunner(built.handler)
-    teams = sys.modules.get("strands.multiagent.base")
-    if teams and isinstance(built, teams.MultiAgentBase):
-        raise AgentLoadError(
-            f"{BUILDER}() returned a Strands {type(built).__name__}. Return a handler that runs it."
-        )
-    if callable(built) and _takes(built, "task"):
-        return SdkRunner(built)
-    raise AgentLoadError(
-        f"{BUILDER}() returned {type(built).__name__}. It must return a handler, a Worker, "
-        "a Strands Agent or a compiled LangGraph graph."
-    )
-
-
-async def build(builder: Callable[[], Any]) -> object:
-    """In a thread, since a plain builder may block, or run an event loop of its own."""
-    built = await asyncio.to_thread(builder)
-    return await built if inspect.isawaitable(built) else built
-
-
-def task_of(scenario: Scenario, task_id: str, state_prefix: str = "") -> Task:
-    payload = payload_of(scenario, task_id)
-    return Task(task_id, payload.data, "evals", payload.headers, state_prefix=state_prefix)
 
 
 class PythonAgent:

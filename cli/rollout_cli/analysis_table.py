@@ -1,4 +1,4 @@
-"""An analysis as a table."""
+"""A canary's analysis as a table, for `get` and the demo."""
 
 import math
 
@@ -17,7 +17,7 @@ from rollout_cli.reports.terminal import state_colour
 _NUMBERS = ("Canary", "Stable", "Ratio", "Tolerance", "Guard")
 
 
-def report_table(report: Report) -> Table:
+def captioned_table(report: Report) -> Table:
     """With a caption of the tasks behind it."""
     verdict, table = report.verdict, checks_table(report)
     table.caption = f"{verdict.canary_tasks} canary tasks, {verdict.stable_tasks} on stable"

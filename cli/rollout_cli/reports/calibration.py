@@ -10,7 +10,7 @@ from rollout_analyzers.wording import format_count
 from rollout_cli.errors import Exit
 from rollout_cli.output import columns
 from rollout_evals.judging.agreement import Figure
-from rollout_evals.judging.calibrating import MOST_UNANSWERED, CriterionResult, Judged
+from rollout_evals.judging.calibrating import MOST_UNANSWERED, Judged, Measurement
 from rollout_evals.suites.model import Judging
 
 _MOST_LISTED = 50
@@ -20,7 +20,7 @@ _FIGURES = ("agreement", "kappa", "false_pass_rate", "false_fail_rate")
 @dataclass(frozen=True)
 class CalibrationReport:
     judging: Judging
-    results: Sequence[CriterionResult]
+    results: Sequence[Measurement]
     advisory: Mapping[str, str]
     """As a rollout would find it now."""
     written: Path | None
@@ -47,7 +47,7 @@ def document(report: CalibrationReport) -> dict[str, Any]:
     }
 
 
-def _criterion(result: CriterionResult) -> dict[str, Any]:
+def _criterion(result: Measurement) -> dict[str, Any]:
     counts = result.calibration.counts
     figures = {name: getattr(counts, name) for name in _FIGURES}
     return {
@@ -84,7 +84,7 @@ def lines(report: CalibrationReport) -> Iterator[str]:
     yield f"Wrote {report.written}." if report.written else "Wrote nothing."
 
 
-def _row(result: CriterionResult) -> list[str]:
+def _row(result: Measurement) -> list[str]:
     counts = result.calibration.counts
     return [
         result.criterion.name,
@@ -100,7 +100,7 @@ def _figure(figure: Figure | None, form: str) -> str:
     return f"{figure.value:{form}} ({figure.low:{form}} to {figure.high:{form}})" if figure else "-"
 
 
-def _details(result: CriterionResult) -> Iterator[str]:
+def _details(result: Measurement) -> Iterator[str]:
     name, wrong = result.criterion.name, result.disagreements
     if wrong:
         yield ""

@@ -1,4 +1,4 @@
-"""A rollout's latest report, from the ConfigMap that the operator keeps it in."""
+"""`report`: a rollout's latest report, from the ConfigMap that the operator keeps it in."""
 
 from pydantic import ValidationError
 

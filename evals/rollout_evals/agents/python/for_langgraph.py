@@ -18,7 +18,7 @@ from langgraph.store.memory import InMemoryStore
 from agentrollout.contract import Result, ToolCall
 from agentrollout.snapshots import snapshot
 from agentrollout.task import Task
-from rollout_evals.agents.python_running import SeenCalls, output_of, prompt_of
+from rollout_evals.agents.python.runner import SeenCalls, output_of, prompt_of
 from rollout_evals.suites.model import Scenario
 
 MESSAGES = "messages"

@@ -17,7 +17,7 @@ from strands.types.content import Message
 from agentrollout.contract import Result, ToolCall
 from agentrollout.snapshots import snapshot
 from agentrollout.task import Task
-from rollout_evals.agents.python_running import SeenCalls, output_of, prompt_of
+from rollout_evals.agents.python.runner import SeenCalls, output_of, prompt_of
 from rollout_evals.suites.model import Scenario
 
 # What an Agent carries from one call to the next, beside its messages and its state.

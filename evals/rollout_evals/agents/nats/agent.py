@@ -1,8 +1,7 @@
-"""An agent that is running somewhere, reached through its subject."""
+"""Sending tasks to an agent on NATS, and telling its silence from an outage."""
 
 import asyncio
 import contextlib
-import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -12,34 +11,26 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from nats.errors import MaxPayloadError
 from pydantic import ValidationError
-from pydantic_core import from_json
 
-from agentrollout.contract import ResultRecord, default_task_id
+from agentrollout.contract import ResultRecord
 from agentrollout.domains import DomainClient
 from agentrollout.pulling import round_trip
 from agentrollout.stopping import close
 from agentrollout.subscribing import Answer
 from rollout_api.connections import NatsConnection
-from rollout_api.subjects import covers
 from rollout_backends.jetstream import TIMEOUT_SECONDS, JetStream
 from rollout_backends.nats_login import read_login
-from rollout_evals.agents.awaited_records import AwaitedRecords, MalformedRecordError
 from rollout_evals.agents.interface import AgentUnavailableError
-from rollout_evals.agents.nats_listeners import is_unread, stream_of
+from rollout_evals.agents.nats.awaited_records import AwaitedRecords, MalformedRecordError
+from rollout_evals.agents.nats.listeners import is_unread, stream_of
+from rollout_evals.agents.nats.replies import as_record, position_in
+from rollout_evals.agents.nats.subjects import SubjectError, check_subjects
+from rollout_evals.agents.nats.task_ids import TaskIds
 from rollout_evals.agents.payloads import Payload, payload_of
-from rollout_evals.agents.task_ids import TaskIds
 from rollout_evals.suites.model import Scenario
 
-_WORD = r"[^\s.*>\x00-\x1f\x7f]+"
-_SUBJECT = re.compile(rf"{_WORD}(\.{_WORD})*")
-_PATTERN = re.compile(rf"(({_WORD}|\*)\.)*({_WORD}|\*|>)")
-_NO_RESPONDERS = "503"
 # How long a record that has no output waits for a reply that may hold it.
 _REPLY_SECONDS = 0.25
-
-
-class SubjectError(Exception):
-    """A subject cannot be used as it was given."""
 
 
 class NatsAgent:
@@ -57,7 +48,7 @@ class NatsAgent:
         starts_on_demand: bool = False,
         id_from: str | None = None,
     ) -> None:
-        _check_subjects(subject, results_subject)
+        check_subjects(subject, results_subject)
         try:
             self._ids = TaskIds(id_from)
         except ValidationError:
@@ -205,12 +196,12 @@ class NatsAgent:
                     self._raise_if_out()
                 if not reply.done():
                     reply.cancel()
-                elif position := self._position_in(reply.result()):
+                elif position := position_in(reply.result(), self._subject):
                     # A router gives a task an id of its own, which by default is its position.
                     records.append(waits.enter_context(self._records.expecting(position)))
                     is_stored = True
                 else:
-                    answer = _as_record(task_id, reply.result())
+                    answer = as_record(task_id, reply.result())
                     if not self._results_subject:
                         record = answer
                         break
@@ -218,17 +209,6 @@ class NatsAgent:
         if answer and record.output is None:
             return record.model_copy(update={"output": answer.output})
         return record
-
-    def _position_in(self, reply: Msg) -> str | None:
-        """Of a stream's ack. None for the agent's own reply."""
-        if not reply.data and (reply.headers or {}).get("Status") == _NO_RESPONDERS:
-            raise AgentUnavailableError(f"Nothing listens on {self._subject}")
-        match _parsed(reply.data):
-            case {"stream": str(stream), "seq": 0, "error": {"description": cause}}:
-                raise AgentUnavailableError(f"Stream {stream} refused the task: {cause}")
-            case {"stream": str(stream), "seq": int(sequence), **rest} if set(rest) <= {"domain"}:
-                return default_task_id(stream, sequence)
-        return None
 
     async def _rule_out_outage(self, timeout: float) -> None:
         """Silence is the agent's fault only if it is there, and has been heard before."""
@@ -273,38 +253,5 @@ class NatsAgent:
         self._give_up("The connection to NATS was lost")
 
 
-def _check_subjects(subject: str, results_subject: str | None) -> None:
-    if not _SUBJECT.fullmatch(subject):
-        raise SubjectError(
-            f"--subject {subject!r} must be words with dots between, and no space or wildcard."
-        )
-    if results_subject is None:
-        return
-    if not _PATTERN.fullmatch(results_subject):
-        raise SubjectError(f"--results-subject {results_subject!r} is not a NATS subject.")
-    if covers(results_subject, subject):
-        raise SubjectError(
-            f"--results-subject {results_subject} must not match the tasks' subject."
-        )
-
-
 def _worded(error: Exception) -> str:
     return str(error).removeprefix("nats: ") or type(error).__name__
-
-
-def _parsed(data: bytes) -> Any:
-    try:
-        return from_json(data, allow_inf_nan=False)
-    except ValueError:
-        return data.decode(errors="replace") or None
-
-
-def _as_record(task_id: str, reply: Msg) -> ResultRecord:
-    """A reply is the task's output, unless it is its whole record."""
-    output = _parsed(reply.data)
-    if any(name.startswith("Nats-Service-Error") for name in reply.headers or ()):
-        return ResultRecord(task_id=task_id, outcome="errored", output=output)
-    with contextlib.suppress(ValidationError):
-        if (record := ResultRecord.model_validate(output)).task_id == task_id:
-            return record
-    return ResultRecord(task_id=task_id, outcome="completed", output=output)

@@ -1,0 +1,1 @@
+"""Agents in this process: an SDK handler or Worker, a Strands Agent, a LangGraph graph."""
