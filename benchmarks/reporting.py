@@ -1,9 +1,7 @@
-"""The Markdown that `make bench` prints."""
+"""The Markdown that the benchmarks print."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-
-from benchmarks.verdicts.figures import table
 
 
 class Goal(NamedTuple):
@@ -12,6 +10,11 @@ class Goal(NamedTuple):
     baseline: str
     target: str
     is_met: bool
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -4,10 +4,11 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from benchmarks.reporting import table
 from benchmarks.verdicts import peers
 from benchmarks.verdicts.canaries import Outcome
 from benchmarks.verdicts.changes import REGRESSIONS
-from benchmarks.verdicts.figures import amount, percent, table
+from benchmarks.verdicts.figures import amount, percent
 from benchmarks.verdicts.scenarios import BASE
 from benchmarks.verdicts.trials import HORIZON_TASKS, LEAST_HORIZON, OURS, TITLES, Trials
 from rollout_api.model import format_duration

@@ -1,9 +1,11 @@
-"""Measured shares and means, with how sure they are, and the Markdown tables that hold them."""
+"""Measured shares and means, with how sure they are."""
 
 import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from rollout_evals.judging.agreement import wilson
 
 _DEVIATIONS = 1.96
 
@@ -18,13 +20,16 @@ class Figure:
 
 def share(flags: Sequence[bool]) -> Figure | None:
     """With Wilson's interval."""
-    if not (runs := len(flags)):
+    if not (found := wilson(sum(flags), len(flags))):
         return None
-    events, z = sum(flags), _DEVIATIONS
-    reach = z * math.sqrt(events * (runs - events) / runs + z * z / 4)
-    least, most = (max(0, events + z * z / 2 + side * reach) / (runs + z * z) for side in (-1, 1))
-    text = f"{percent(events / runs)}% ({percent(least)}-{percent(most)}; {runs:,})"
-    return Figure(events / runs, least, text)
+    text = f"{percent(found.value)}% ({percent(found.low)}-{percent(found.high)}; {len(flags):,})"
+    return Figure(found.value, found.low, text)
+
+
+def share_text(flags: Iterable[bool], least: float = 0, most: float = 1) -> str:
+    figure = share(list(flags))
+    assert figure
+    return figure.text + ("" if least <= figure.value <= most else " **missed**")
 
 
 def mean(values: Sequence[float]) -> Figure | None:
@@ -42,8 +47,3 @@ def percent(fraction: float) -> str:
 
 def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 20 else f"{value:.1f}".removesuffix(".0")
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])

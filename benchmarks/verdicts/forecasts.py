@@ -17,7 +17,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.verdicts import figures
+from benchmarks.reporting import table
 from benchmarks.verdicts.canaries import simulate
 from benchmarks.verdicts.shadow import Mapper
 from benchmarks.verdicts.shadow_pairs import Synthetic
@@ -137,7 +137,7 @@ def trials(runs: int) -> list[Trial]:
 def report(runs: int = 3, mapper: Mapper = map) -> str:
     """Markdown. `mapper` may be a process pool's `map`."""
     shadows = mapper(_after_a_shadow, [(*case, 4 * runs) for case in SHADOWS.items()])
-    return f"{table(list(mapper(run, trials(runs))))}\n\n{figures.table(_SHADOW_HEADER, shadows)}"
+    return f"{_ratio_table(list(mapper(run, trials(runs))))}\n\n{table(_SHADOW_HEADER, shadows)}"
 
 
 def _after_a_shadow(job: tuple[str, tuple[float, Shadow, Synthetic], int]) -> list[str]:
@@ -161,7 +161,7 @@ def _after_a_shadow(job: tuple[str, tuple[float, Shadow, Synthetic], int]) -> li
     return [name, str(runs), _figure(in_shadow, 0.5), _figure(in_all, 0.5)]
 
 
-def table(results: Sequence[Ratios]) -> str:
+def _ratio_table(results: Sequence[Ratios]) -> str:
     good = [r for r in results if r.trial.version == GOOD]
     bad = [r for r in results if r.trial.version != GOOD]
     rows: dict[str, list[Ratios]] = {}
@@ -171,7 +171,7 @@ def table(results: Sequence[Ratios]) -> str:
     rows |= {v.capitalize(): [r for r in bad if r.trial.version == v] for v in REGRESSIONS}
     points = (f"Status at {point:.0%}" for point in POINTS)
     header = ["Actual over forecast", "Runs", "Plan, typical", "Plan, slow", *points]
-    return figures.table(header, ([name, *_cells(of)] for name, of in rows.items()))
+    return table(header, ([name, *_cells(of)] for name, of in rows.items()))
 
 
 def _cells(results: Sequence[Ratios]) -> list[str]:

@@ -7,10 +7,11 @@ from zlib import crc32
 
 import numpy as np
 
+from benchmarks.reporting import table
 from benchmarks.verdicts.canaries import simulate
 from benchmarks.verdicts.changes import IDENTICAL, REGRESSIONS
-from benchmarks.verdicts.figures import amount, table
-from benchmarks.verdicts.shadow import Mapper, share_text
+from benchmarks.verdicts.figures import amount, share_text
+from benchmarks.verdicts.shadow import Mapper
 from benchmarks.verdicts.shadow_pairs import Synthetic
 from benchmarks.verdicts.shadow_runs import simulate_shadow
 from benchmarks.verdicts.streams import Stream

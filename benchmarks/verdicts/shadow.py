@@ -10,8 +10,9 @@ from zlib import crc32
 
 import numpy as np
 
+from benchmarks.reporting import table
 from benchmarks.verdicts.changes import IDENTICAL, REGRESSIONS
-from benchmarks.verdicts.figures import amount, share, table
+from benchmarks.verdicts.figures import amount, share_text
 from benchmarks.verdicts.shadow_pairs import Resampled, Synthetic, recordings
 from benchmarks.verdicts.shadow_runs import Ending, simulate_shadow
 from rollout_api.shadow import Shadow
@@ -63,12 +64,6 @@ def report(
         for shadow in shadows
     ]
     return f"{table(_HEADER, mapper(_measure, rows))}\n\n{_LEGEND}"
-
-
-def share_text(flags: Iterable[bool], least: float = 0, most: float = 1) -> str:
-    figure = share(list(flags))
-    assert figure
-    return figure.text + ("" if least <= figure.value <= most else " **missed**")
 
 
 def _measure(row: _Row) -> list[str]:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from benchmarks.reporting import table
 from benchmarks.verdicts.canaries import Outcome
 from benchmarks.verdicts.changes import REGRESSIONS
-from benchmarks.verdicts.figures import Figure, mean, share, table
+from benchmarks.verdicts.figures import Figure, mean, share
 from benchmarks.verdicts.scenarios import (
     BASE,
     EVERY_INTERVAL,

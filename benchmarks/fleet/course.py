@@ -1,11 +1,5 @@
-"""What a fleet of rollouts costs the operator and the router. Linux only; use an idle machine.
+"""What the fleet is put through: a cold start, idling, canaries with edits, and a restart."""
 
-The API server, etcd, NATS, the operator and the router are real. This process stands in for the
-controllers, the kubelet and the agents, with Deployments and Pods of real size. Each namespace has
-ten rollouts on one stream. Both programs are scraped every 30 s.
-"""
-
-import argparse
 import asyncio
 import contextlib
 import itertools
@@ -14,26 +8,22 @@ import os
 import random
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
-import nats
-from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient
 from nats.aio.client import Client
 
-from benchmarks.fleet_stand_ins import StandIns, agent_rollout
-from benchmarks.verdicts.figures import table
+from benchmarks.fleet import measures
+from benchmarks.fleet.measures import Figures, Measure
+from benchmarks.fleet.stand_ins import StandIns, agent_rollout
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import Names
 from rollout_operator.edge.kube import CONFIG_MAPS, ROLLOUTS, Kube, Resource
 from rollout_sandbox.installation import Installation
 from rollout_sandbox.loopback import Port
-from rollout_sandbox.nats_server import NatsServer
 from rollout_sandbox.processes import Process
 
 ROLLOUTS_A_NAMESPACE = 10
@@ -49,39 +39,6 @@ WRITES = re.compile(
     r".* (\S+)$",
     re.M,
 )
-
-
-@dataclass(frozen=True)
-class Measure:
-    title: str
-    digits: int = 1
-    below: float | None = None
-    grows: bool = True
-    """It is a cost, which may grow as fast as the count and no faster."""
-
-
-IDLE_WRITES = Measure("Idle: API writes, but for Leases", 0, below=1, grows=False)
-IDLE_OPERATOR = Measure("Idle: operator, % of a core", below=5)
-IDLE_ROUTER = Measure("Idle: router, % of a core", below=5)
-OPERATOR_MEMORY = Measure("Operator's peak memory, MB", 0, below=250)
-ROUTER_MEMORY = Measure("Router's peak memory, MB", 0, below=200)
-EDIT_MEDIAN = Measure("A tenth in canary: edit to action, median, s", 3)
-EDIT_P99 = Measure("A tenth in canary: edit to action, p99, s", 3, below=1)
-BUSY_OPERATOR = Measure("A tenth in canary, and edits: operator, % of a core")
-BUSY_ROUTER = Measure("A tenth in canary, and edits: router, % of a core")
-BUSY_TASKS = Measure("A tenth in canary: tasks finished a second", grows=False)
-COLD = Measure("From cold until all are Healthy, s")
-COLD_CPU = Measure("From cold: operator's CPU time, s")
-RESTART = Measure("From kill -9 of the operator until all have had a pass, s")
-RESTART_EDIT = Measure("Meanwhile: the slowest edit to action, s", 3, grows=False)
-
-Figures = dict[Measure, float]
-
-
-class Sandbox(Installation):
-    def _new_nats(self) -> NatsServer:
-        # Each results stream reserves 64 MiB, and the default limit follows the free disk.
-        return NatsServer(self.directory / "nats", config="jetstream { max_file_store: 1TB }")
 
 
 def cpu_seconds(process: Process) -> float:
@@ -147,8 +104,8 @@ class Fleet:
         began = time.monotonic()
         self.sandbox.operator.start()
         await self.until(r'phase\{.*phase="Healthy"', len(self.rollouts))
-        self.figures[COLD] = time.monotonic() - began
-        self.figures[COLD_CPU] = cpu_seconds(self.sandbox.operator)
+        self.figures[measures.COLD] = time.monotonic() - began
+        self.figures[measures.COLD_CPU] = cpu_seconds(self.sandbox.operator)
 
     async def create_namespace(self, namespace: str) -> None:
         await Kube(self.api, None).create(
@@ -176,8 +133,8 @@ class Fleet:
         self.say("idle")
         await asyncio.sleep(SETTLE_SECONDS)
         writes = await self.api_writes()
-        await self.load_during(asyncio.sleep(seconds), IDLE_OPERATOR, IDLE_ROUTER)
-        self.figures[IDLE_WRITES] = await self.api_writes() - writes
+        await self.load_during(asyncio.sleep(seconds), measures.IDLE_OPERATOR, measures.IDLE_ROUTER)
+        self.figures[measures.IDLE_WRITES] = await self.api_writes() - writes
 
     async def start_canaries(self) -> None:
         self.say("starting canaries")
@@ -197,11 +154,13 @@ class Fleet:
                 edits.append(asyncio.create_task(self.edit()))
                 await asyncio.sleep(1 / EDITS_A_SECOND)
 
-        await self.load_during(keep_editing(), BUSY_OPERATOR, BUSY_ROUTER)
-        self.figures[BUSY_TASKS] = (self.stand_ins.tasks_done - done) / (time.monotonic() - began)
+        await self.load_during(keep_editing(), measures.BUSY_OPERATOR, measures.BUSY_ROUTER)
+        self.figures[measures.BUSY_TASKS] = (self.stand_ins.tasks_done - done) / (
+            time.monotonic() - began
+        )
         delays = sorted(await asyncio.gather(*edits))
-        self.figures[EDIT_MEDIAN] = delays[len(delays) // 2]
-        self.figures[EDIT_P99] = delays[math.ceil(0.99 * len(delays)) - 1]
+        self.figures[measures.EDIT_MEDIAN] = delays[len(delays) // 2]
+        self.figures[measures.EDIT_P99] = delays[math.ceil(0.99 * len(delays)) - 1]
         await self.until_in_canary()
 
     async def restart(self) -> None:
@@ -218,10 +177,10 @@ class Fleet:
             edits.append(asyncio.create_task(self.edit()))
             await asyncio.wait([converging], timeout=1)
         await converging
-        self.figures[RESTART] = time.monotonic() - began
-        self.figures[RESTART_EDIT] = max(await asyncio.gather(*edits))
-        self.figures[OPERATOR_MEMORY] = max(peak, peak_megabytes(operator))
-        self.figures[ROUTER_MEMORY] = peak_megabytes(self.sandbox.router)
+        self.figures[measures.RESTART] = time.monotonic() - began
+        self.figures[measures.RESTART_EDIT] = max(await asyncio.gather(*edits))
+        self.figures[measures.OPERATOR_MEMORY] = max(peak, peak_megabytes(operator))
+        self.figures[measures.ROUTER_MEMORY] = peak_megabytes(self.sandbox.router)
 
     async def edit(self) -> float:
         """From sending a new `replicas` until a watch shows it on the Deployment."""
@@ -238,11 +197,11 @@ class Fleet:
             await asyncio.sleep(began + sent * pause - time.monotonic())
             await self.client.publish(f"tasks.{names.route_key}", b"x" * 1024)
 
-    async def load_during(self, work: Awaitable[None], *measures: Measure) -> None:
+    async def load_during(self, work: Awaitable[None], *loads: Measure) -> None:
         processes, began = (self.sandbox.operator, self.sandbox.router), time.monotonic()
         before = [cpu_seconds(process) for process in processes]
         await work
-        for measure, process, used in zip(measures, processes, before, strict=True):
+        for measure, process, used in zip(loads, processes, before, strict=True):
             self.figures[measure] = 100 * (cpu_seconds(process) - used) / (time.monotonic() - began)
 
     async def api_writes(self) -> float:
@@ -279,63 +238,3 @@ class Fleet:
 
     def say(self, step: str) -> None:
         print(f"{time.strftime('%X')} {len(self.rollouts)} rollouts: {step}", file=sys.stderr)
-
-
-async def measure(sandbox: Installation, count: int, seconds: float) -> Figures:
-    async with (
-        await config.new_client_from_config(str(sandbox.kubeconfig)) as api,  # type: ignore[no-untyped-call]
-        await nats.connect(sandbox.nats.url) as client,
-        aiohttp.ClientSession() as http,
-    ):
-        return await Fleet(sandbox, api, client, http, count).measure(seconds)
-
-
-def run(count: int, seconds: float) -> Figures:
-    with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
-        for unused in (sandbox.node, sandbox.controller_manager, sandbox.prometheus):
-            unused.kill()
-        sandbox.operator.kill()
-        return asyncio.run(measure(sandbox, count, seconds))
-
-
-def report(runs: dict[int, Figures]) -> str:
-    least, most = min(runs), max(runs)
-    header = ["Measure", *(f"{count:,} rollouts" for count in runs), "Growth", "Target", ""]
-    rows = []
-    for measure in runs[most]:
-        first, last = runs[least][measure], runs[most][measure]
-        growth = last / first if measure.grows and first and least < most else None
-        targets = {}
-        if below := measure.below:
-            targets["none" if measure is IDLE_WRITES else f"under {below:g}"] = last < below
-        if growth:
-            targets[f"at most {most / least:g}x"] = growth <= most / least
-        rows.append(
-            [
-                measure.title,
-                *(f"{figures[measure]:.{measure.digits}f}" for figures in runs.values()),
-                f"{growth:.1f}x" if growth else "",
-                "; ".join(targets),
-                "" if not targets else "met" if all(targets.values()) else "**missed**",
-            ]
-        )
-    return table(header, rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rollouts", type=int, nargs="+", default=[100, 1000], metavar="COUNT")
-    parser.add_argument("--seconds", type=int, default=60, help="of idling, and of editing")
-    options = parser.parse_args()
-    if min(options.rollouts) < ROLLOUTS_A_NAMESPACE or options.seconds < 1:
-        parser.error(f"--rollouts must be at least {ROLLOUTS_A_NAMESPACE}, and --seconds positive")
-    runs = {count: run(count, options.seconds) for count in sorted(options.rollouts)}
-    print(report(runs), __doc__.partition("\n\n")[2], sep="\n\n", end="")
-    print(
-        f"Each canary's rollout gets {TASKS_A_MINUTE} tasks a minute, and the fleet "
-        f"{EDITS_A_SECOND} edits a second. {os.cpu_count()} cores."
-    )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The benchmark of many rollouts on one operator and one router."""
