@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 
 from rollout_cli.app import app
 from rollout_cli.plans import quantities
-from simulated_rollout import MINIMAL_SPEC, _merged
+from sandbox_rollout import merged
+from simulated_rollout import MINIMAL_SPEC
 
 DAY = 86_400
 GROUNDED = {"grounded": {"type": "Rate", "tolerance": 0.97, "guard": 0.9}}
@@ -18,7 +19,7 @@ def run(tmp_path, monkeypatch):
 
     def invoke(options, spec=None, records=None):
         if spec is not None:
-            rollout = {"kind": "AgentRollout", "spec": _merged(MINIMAL_SPEC, spec)}
+            rollout = {"kind": "AgentRollout", "spec": merged(MINIMAL_SPEC, spec)}
             (tmp_path / "rollout.yaml").write_text(yaml.safe_dump(rollout))
             options += " -f rollout.yaml"
         if records is not None:

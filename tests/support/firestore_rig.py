@@ -8,7 +8,7 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import firestore
 
-from nats_rig import NAMES
+from nats_rig import NAMES, REVISION_OF
 from rollout_api.connections import Connections
 from rollout_api.stores import FirestoreStore, Store
 from rollout_backends.stores.opening import Stores
@@ -19,7 +19,6 @@ __all__ = ["firestore_rig"]
 PRODUCTION = "organizations/acme/results"
 SHADOW = "organizations/acme/shadow_results"
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
-REVISION_OF = {"stable": "old", "canary": "new", "shadow": "new", "control": "old"}
 
 
 def connections(address, project="test", **settings):

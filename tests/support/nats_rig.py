@@ -28,6 +28,7 @@ SOURCE = JetStreamSource(stream="TASKS", consumer="support")
 SUBJECT = "tasks.acme.new"
 PUSH = {"deliver_subject": "push.acme.support", "deliver_group": "workers"}
 REVISIONS = {"stable": "old", "canary": "new"}
+REVISION_OF = REVISIONS | {"shadow": "new", "control": "old"}
 STOP_SECONDS = 20
 
 
@@ -44,10 +45,10 @@ def pod_environment(track, names=NAMES):
         contract.ENV_STREAM: names.lanes_stream,
         contract.ENV_CONSUMER: track,
         contract.ENV_TRACK: track,
-        contract.ENV_RESULTS_SUBJECT: names.results_subject(track, REVISIONS[track]),
+        contract.ENV_RESULTS_SUBJECT: names.results_subject(track, REVISION_OF[track]),
         contract.ENV_NAMESPACE: names.namespace,
         contract.ENV_ROLLOUT: names.rollout,
-        contract.ENV_REVISION: REVISIONS[track],
+        contract.ENV_REVISION: REVISION_OF[track],
     }
 
 

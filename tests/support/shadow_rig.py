@@ -8,7 +8,7 @@ from datetime import timedelta
 from agentrollout import contract
 from agentrollout.domains import DomainClient
 from agentrollout.stopping import close
-from nats_rig import NAMES, SUBJECT, connection_to, pod_environment, seconds
+from nats_rig import NAMES, REVISION_OF, SUBJECT, connection_to, pod_environment, seconds
 from rollout_api.shadow import Shadow
 from rollout_backends.jetstream import JetStream, connect
 from rollout_backends.lanes import Lanes
@@ -17,7 +17,6 @@ from rollout_backends.shadow.history import ensure_history
 from rollout_backends.stores.jetstream import JetStreamStore
 from waiting import eventually
 
-REVISIONS = {"stable": "old", "shadow": "new", "control": "old"}
 # With these, a run's patience is half a second.
 IMPATIENT = {"ack_wait": 0.2, "timeout": 0.05}
 
@@ -97,7 +96,7 @@ class ShadowRig:
             await self.report_bytes(track, json.dumps(record).encode())
 
     async def report_bytes(self, track, data):
-        await self.jetstream.request(NAMES.results_subject(track, REVISIONS[track]), data)
+        await self.jetstream.request(NAMES.results_subject(track, REVISION_OF[track]), data)
 
     async def report_everywhere(self, *ids):
         for track in ("stable", *self.run.tracks):
@@ -114,13 +113,7 @@ class ShadowRig:
         return message
 
     def start_agent(self, track, handler=None, **options):
-        environment = pod_environment("stable") | {
-            contract.ENV_STREAM: NAMES.mirror_stream,
-            contract.ENV_CONSUMER: track,
-            contract.ENV_TRACK: track,
-            contract.ENV_RESULTS_SUBJECT: NAMES.results_subject(track, REVISIONS[track]),
-            contract.ENV_REVISION: REVISIONS[track],
-        }
+        environment = pod_environment(track) | {contract.ENV_STREAM: NAMES.mirror_stream}
         return self.rig.start_agent(None, handler, environment=environment, **options)
 
     def start_agents(self, handler=None, **options):

@@ -26,6 +26,7 @@ from rollout_operator.planning.steps import is_shadowing
 from rollout_operator.planning.validating import due_validation
 from rollout_operator.planning.world import Change, Look, Queues, World
 from rollout_operator.risk import Risk
+from sandbox_rollout import merged
 from simulated_checks import SimulatedChecks
 from simulated_feed import SimulatedFeed
 from simulated_lanes import SimulatedLane, read_stage, result_of
@@ -119,7 +120,7 @@ class Rollout:
     # What a user does
 
     def edit(self, **changes: Any) -> None:
-        self.spec = Spec.model_validate(_merged(self.spec.to_wire(), changes))
+        self.spec = Spec.model_validate(merged(self.spec.to_wire(), changes))
         self.generation += 1
 
     def submit(self, revision: str, agent: Agent | None = None, skip: str | None = None) -> None:
@@ -384,10 +385,3 @@ class Rollout:
 
 def _seconds(moment: datetime) -> float:
     return (moment - EPOCH).total_seconds()
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        name: _merged(base.get(name) or {}, value) if isinstance(value, dict) else value
-        for name, value in changes.items()
-    }

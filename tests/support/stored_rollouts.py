@@ -56,7 +56,7 @@ class StoredRollout:
 
     @property
     def request(self):
-        return _request_in(self.document)
+        return self.document["metadata"].get("annotations", {}).get(keys.ANNOTATION_REQUEST)
 
     def write_prompt(self, text):
         body = {"metadata": {"name": "prompt"}, "data": {"text": text}}
@@ -96,7 +96,3 @@ class StoredRollout:
             self.store()
         except ApiError:
             self.store()
-
-
-def _request_in(document):
-    return document["metadata"].get("annotations", {}).get(keys.ANNOTATION_REQUEST)
