@@ -136,7 +136,7 @@ class Reconciler:
 
         former = self._memories.get(names.namespace, {}).get(names)
         if former and former.uid != rollout["metadata"]["uid"]:
-            await former.stop_check()
+            await former.close()
         this = self._begin(kube, names, rollout, wake)
         now = to_milliseconds(datetime.now(UTC))
         mark = await mark_lanes(this)
@@ -180,9 +180,7 @@ class Reconciler:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
         if memory:
-            await memory.stop_check()
-        if memory and memory.alarm:
-            await memory.alarm[1].close()
+            await memory.close()
         if memory and (broker := self._brokers.get(memory.connection)):
             self._stores.keep_up(broker.jetstream, names, None)
             if await Routes(broker.jetstream).read(names):

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 import yaml
@@ -201,6 +202,13 @@ async def test_agents_keep_their_domain_while_their_connection_is_unknown(idle, 
     restarted = Reconciler(idle.api, {}, others, Stores(others), timedelta(seconds=30))
     await restarted.reconcile(idle.names, lambda: None, True)
     assert (await idle.kube.get(DEPLOYMENTS, name))["spec"] == before["spec"]
+
+
+async def test_a_rollout_made_again_between_two_passes_stops_listening_for_the_last(idle):
+    former, alarm = idle.reconciler._memories["default"][idle.names], AsyncMock()
+    former.uid, former.alarm = "former", (None, alarm)
+    await idle.rests(is_woken=True)
+    alarm.close.assert_awaited_once()
 
 
 async def test_a_deleted_source_is_reported_at_the_next_timer(idle):

@@ -62,6 +62,12 @@ class Memory:
         if runner:
             await runner.close()
 
+    async def close(self) -> None:
+        """Stop what runs between passes."""
+        await self.stop_check()
+        if self.alarm:
+            await self.alarm[1].close()
+
 
 @dataclass(frozen=True)
 class Pass:
