@@ -158,7 +158,7 @@ class Candidate(State):
     """The revision's id."""
     attempt: int
     """The attempt's number, which a request must name."""
-    began_at: datetime | None = None
+    began_at: datetime
     """When the attempt began."""
     check: CheckRun | None = None
     shadow: ShadowRun | None = None

@@ -8,7 +8,7 @@ from rollout_api.keys import GROUP
 from rollout_api.model import DnsLabel, Model, matching, rule, rules, without_nulls
 
 ObjectName = Annotated[str, Field(min_length=1, max_length=253)]
-Names = Annotated[tuple[ObjectName, ...], Field(max_length=64)]
+ObjectNames = Annotated[tuple[ObjectName, ...], Field(max_length=64)]
 Entry = Annotated[dict[str, Any], AfterValidator(without_nulls)]
 """A piece of a pod. The CRD gives it Kubernetes' own schema."""
 
@@ -77,13 +77,13 @@ class Overrides(Model):
 class Keep(Model):
     """What isolated pods share with production."""
 
-    secrets: Names = ()
+    secrets: ObjectNames = ()
     """Secrets, by name."""
-    volumes: Names = ()
+    volumes: ObjectNames = ()
     """Volumes that reach outside the pod, such as a claim, by name."""
     service_account: bool = False
     """The template's service account."""
-    headers: Names = ()
+    headers: ObjectNames = ()
     """Reply and credential headers that copies of tasks keep, by name."""
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from rollout_api.cron import SCHEDULE_RULE
-from rollout_api.isolation import Names, ObjectName
+from rollout_api.isolation import ObjectName, ObjectNames
 from rollout_api.model import MAX_DURATION_RULE, Duration, Model, rule, rules
 from rollout_api.stores import Store
 
@@ -32,9 +32,9 @@ class HighRisk(Model):
         )
     )
 
-    env: Names = ()
+    env: ObjectNames = ()
     """A change to one of these environment variables."""
-    config_maps: Names = ()
+    config_maps: ObjectNames = ()
     """A change to one of these ConfigMaps. A name may end in `*`."""
     annotation: ObjectName | None = None
     """The template has this annotation, with any value but `false`."""

@@ -61,7 +61,7 @@ PodTemplate = Annotated[dict[str, Any], AfterValidator(without_nulls)]
 
 
 class JetStreamSource(Model):
-    """The durable pull consumer that the agent reads today. It is never changed."""
+    """The durable consumer, pull or push, that the agent reads today. It is never changed."""
 
     stream: NatsName
     """The stream that holds the tasks."""
@@ -266,7 +266,7 @@ class Spec(Model):
     replicas: Annotated[int, Field(ge=0, le=10_000)] = 1
     """Stable pods. The canary's pods come on top, in proportion to its weight."""
     paused: bool = False
-    """Start no canary, raise no weight and promote nothing. Rollback stays armed."""
+    """Start no stage, raise no weight and promote nothing. Rollback stays armed."""
     template: PodTemplate
     """An ordinary pod template. A change to it, or to a ConfigMap it uses, starts a rollout."""
     live_config_maps: Annotated[

@@ -57,7 +57,7 @@ class Conclusion(State):
     attempt: int
     """The attempt's number."""
     result: Result
-    """`Superseded` means that the template changed, or the rollout was deleted."""
+    """`Superseded`: it was cut short, as by a new template, a release or a deletion."""
     reason: str
     """The cause, in one CamelCase word."""
     message: str

@@ -12,5 +12,5 @@ spec:
         - name: agent
           image: registry.example.com/support-agent:1.0
   tasks:
-    # The durable pull consumer that the agent reads today.
+    # The durable consumer that the agent reads today.
     jetstream: {stream: TASKS, consumer: support}

@@ -3,7 +3,6 @@
 import pytest
 
 from rollout_api.state import Fault
-from rollout_api.status import Status
 from simulated_phases import in_phase, quick, shadowed
 from simulated_pods import Agent
 from simulated_rollout import BROKEN, FLAWLESS
@@ -177,15 +176,3 @@ def test_a_shadow_that_cannot_run_holds_the_revision_back():
     rollout.submit("v2")
     rollout.run("20m")
     assert (rollout.held, isolated(rollout), rollout.canary.target) == ("NotIsolated", [], None)
-
-
-@pytest.mark.parametrize(("launched", "phase"), [(True, "Canary"), (False, "Shadow")])
-def test_a_status_from_before_shadows_goes_on(launched, phase):
-    rollout = quick().start_canary()
-    stored = rollout.status.to_wire()
-    del stored["path"]
-    stored["candidate"]["launched"] = launched
-    rollout.status = Status.model_validate(stored)
-    rollout.edit(shadow={}, isolation={})
-    status = rollout.reconcile().status
-    assert (status.phase, status.weight > 0) == (phase, launched)

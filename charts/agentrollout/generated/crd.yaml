@@ -4063,7 +4063,7 @@ spec:
                 type: array
               paused:
                 default: false
-                description: Start no canary, raise no weight and promote nothing. Rollback stays armed.
+                description: Start no stage, raise no weight and promote nothing. Rollback stays armed.
                 type: boolean
               progressDeadline:
                 default: 10m
@@ -4548,7 +4548,7 @@ spec:
                     - message: name either header or jsonPointer
                       rule: has(self.header) != has(self.jsonPointer)
                   jetstream:
-                    description: The durable pull consumer that the agent reads today. It is never changed.
+                    description: The durable consumer, pull or push, that the agent reads today. It is never changed.
                     properties:
                       consumer:
                         description: The consumer's durable name.
@@ -9228,7 +9228,7 @@ spec:
                       description: The request that decided it, if one did.
                       type: string
                     result:
-                      description: '`Superseded` means that the template changed, or the rollout was deleted.'
+                      description: '`Superseded`: it was cut short, as by a new template, a release or a deletion.'
                       type: string
                     revision:
                       description: The revision's id.
@@ -9272,7 +9272,7 @@ spec:
                     description: The request that decided it, if one did.
                     type: string
                   result:
-                    description: '`Superseded` means that the template changed, or the rollout was deleted.'
+                    description: '`Superseded`: it was cut short, as by a new template, a release or a deletion.'
                     type: string
                   revision:
                     description: The revision's id.

@@ -10,9 +10,8 @@ from rollout_operator.planning.world import Pod
 def is_outage(candidate: Candidate, stable_pods: Iterable[Pod]) -> bool:
     """Stable went down too. In one outage pods fail and recover at their own pace, so a pod that
     works just now but has lately crashed shows nothing."""
-    began_at = candidate.began_at
     return not candidate.fixes_broken_stable and not any(
-        pod.is_working and not (pod.crashed_at and began_at and pod.crashed_at > began_at)
+        pod.is_working and not (pod.crashed_at and pod.crashed_at > candidate.began_at)
         for pod in stable_pods
     )
 

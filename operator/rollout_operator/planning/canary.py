@@ -82,7 +82,7 @@ def _is_the_fix(context: Context, status: Status) -> bool:
     assert stable
     assert candidate
     # Pods that were asked for together are in a race, which the loser has not lost by failing.
-    had_head_start = (stable.troubled_since or context.now) < (candidate.began_at or context.now)
+    had_head_start = (stable.troubled_since or context.now) < candidate.began_at
     return (
         candidate.fixes_broken_stable
         and (is_broken(context, status) or (had_head_start and not stable.started))

@@ -73,7 +73,7 @@ def _way_out(context: Context, status: Status) -> str:
             f"run this, and then promote its canary: {context.command('promote', candidate)}"
         )
     since = status.stable.troubled_since if status.stable else None
-    if since and candidate.began_at and since <= candidate.began_at:
+    if since and since <= candidate.began_at:
         return (
             "The canary's pods failed too, which may be an outage and decides nothing. Change the "
             f"template or, if the canary is the fix, run: {context.command('promote', candidate)}"
