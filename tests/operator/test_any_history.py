@@ -22,11 +22,11 @@ from hypothesis.stateful import (
 
 import simulated_rollout
 from rollout_api.state import Fault
-from rollout_operator.planning.world import Pod, Workload
 from simulated_checks import CHECKS, suite
 from simulated_phases import quick, shadowed
 from simulated_pods import Agent
 from simulated_promises import Promises, works
+from simulated_release import WORKING
 from simulated_rollout import BROKEN, FLAWLESS, NATS_DOWN
 
 HISTORIES = int(os.environ.get("HISTORIES", "60"))
@@ -200,7 +200,9 @@ class AnyHistory(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([180, 20]), wait=WAITS)
     def lose_the_operator(self, seconds, wait):
-        self.rollout.pass_time(timedelta(seconds=seconds))
+        # Kubernetes goes on meanwhile. In one leap, new pods would be made only at its end.
+        for _ in range(seconds // 5):
+            self.rollout.pass_time(timedelta(seconds=5))
         self.go_on(wait)
 
     @rule(wait=WAITS)
@@ -221,8 +223,7 @@ class AnyHistory(RuleBasedStateMachine):
         if is_deleted:
             rollout.deleted_at = rollout.deleted_at or rollout.now
         elif rollout.status.release:
-            working = Workload(revision="", pods=(Pod("", ready=True, running=True),))
-            rollout.seen = {"released": working, "has_foreign_pull": True}
+            rollout.seen = {"released": WORKING, "has_foreign_pull": True}
             rollout.checks_repeats = False  # Closing the route is itself news to the next pass.
         self.go_on(wait)
 

@@ -126,3 +126,21 @@ def test_only_pushed_pods_get_a_subject_and_a_group_and_that_can_be_read_back(is
     names = [variables.get(f"AGENTROLLOUT_{name}") for name in ("SUBJECT", "QUEUE")]
     expected = ["agentrollout.acme.support.deliver.canary", "canary"] if is_pushed else [None, None]
     assert (names, children.takes_pushed_tasks(built)) == (expected, is_pushed)
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+def test_a_released_deployment_needs_nothing_of_the_rollouts(is_current):
+    tasks = MINIMAL_SPEC["tasks"] | {"stickyHeader": "Thread"}
+    spec = Spec.model_validate(MINIMAL_SPEC | {"replicas": 0, "tasks": tasks})
+    agent = AGENT | {"envFrom": [{"configMapRef": {"name": "prompt"}}]}
+    revision = Revision.of({"spec": {"containers": [agent]}}, {"prompt": {"data": {"a": "b"}}})
+    *copies, plain = children.released(OWNER, spec, revision, is_current=is_current)
+    [agent] = plain["spec"]["template"]["spec"]["containers"]
+    environment = {variable["name"]: variable["value"] for variable in agent["env"]}
+    assert environment["AGENTROLLOUT_STREAM"] == "TASKS"
+    assert environment["AGENTROLLOUT_CONSUMER"] == "support"
+    assert environment["AGENTROLLOUT_STICKY_HEADER"] == "Thread"
+    used = agent["envFrom"][0]["configMapRef"]["name"]
+    assert [used] == (["prompt"] if is_current else [c["metadata"]["name"] for c in copies])
+    assert not any(OWNER.owns(child) for child in (*copies, plain))
+    assert plain["spec"]["replicas"] == 1

@@ -318,7 +318,7 @@ def test_a_report_belongs_to_no_revision_and_is_bounded():
         children.report(OWNER, "é" * 2**19)
 
 
-def test_the_api_server_accepts_all_four_tracks_and_the_report(tmp_path):
+def test_the_api_server_accepts_every_track_and_the_report(tmp_path):
     changes = in_agent(env=[KEY], envFrom=ALL_KEYS, resources={"limits": {"cpu": 0.5}})
     items = [
         {"apiVersion": "apps/v1", "kind": "Deployment"}

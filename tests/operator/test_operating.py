@@ -1,20 +1,15 @@
 import pytest
 
-from rollout_api.spec import Spec
 from rollout_api.state import Fault
 from rollout_api.status import Finding, Status
 from rollout_backends.names import Names
-from rollout_operator import children
-from rollout_operator.changes import changes_between
 from rollout_operator.planning.targets import TrackTarget
-from rollout_operator.planning.world import Pod, Workload
-from rollout_operator.revisions import Revision
+from rollout_operator.planning.world import Workload
 from rollout_operator.slots import Slots
 from simulated_phases import PHASES, in_phase, quick, shadowed
 from simulated_pods import Agent
-from simulated_rollout import FLAWLESS, MINIMAL_SPEC, NATS_DOWN, OWNER
-
-WORKING = Workload(revision="", pods=(Pod("", ready=True, running=True),))
+from simulated_release import WORKING
+from simulated_rollout import FLAWLESS, NATS_DOWN
 
 
 def ask(rollout, verb, revision=None):
@@ -208,45 +203,3 @@ def test_only_rollouts_under_way_use_up_the_limit():
     assert not slots.has_room_for(second)
     slots.note(first, Status())
     assert slots.has_room_for(second)
-
-
-def revision(prompt="Be kind", pod=None, **container):
-    agent = {"name": "agent", "image": "agent:1", "envFrom": [{"configMapRef": {"name": "prompt"}}]}
-    template = {"spec": {"containers": [agent | container]} | (pod or {})}
-    return Revision.of(template, {"prompt": {"data": {"text": prompt}}})
-
-
-@pytest.mark.parametrize(
-    ("changed", "words"),
-    [
-        (revision(), ()),
-        (revision(image="agent:2"), ("image agent:2 (was agent:1) in container agent",)),
-        (revision(env=[{"name": "KEY", "value": "private"}]), ("variable KEY in container agent",)),
-        (revision("private", args=["-v"]), ("args in container agent", "ConfigMap prompt")),
-        (revision(name="other"), ("container agent", "container other")),
-        (revision(pod={"nodeName": "n"}), ("template.spec.nodeName",)),
-    ],
-)
-def test_changes_are_named_without_their_values(changed, words):
-    assert changes_between(revision(), changed) == words
-
-
-def test_many_changes_are_cut_short():
-    changes = changes_between(revision(), revision(env=[{"name": f"V{n}"} for n in range(50)]))
-    assert (len(changes), changes[-1]) == (8, "43 more")
-
-
-@pytest.mark.parametrize("is_current", [True, False])
-def test_a_released_deployment_needs_nothing_of_the_rollouts(is_current):
-    tasks = MINIMAL_SPEC["tasks"] | {"stickyHeader": "Thread"}
-    spec = Spec.model_validate(MINIMAL_SPEC | {"replicas": 0, "tasks": tasks})
-    *copies, deployment = children.released(OWNER, spec, revision(), is_current=is_current)
-    [agent] = deployment["spec"]["template"]["spec"]["containers"]
-    environment = {variable["name"]: variable["value"] for variable in agent["env"]}
-    assert environment["AGENTROLLOUT_STREAM"] == "TASKS"
-    assert environment["AGENTROLLOUT_CONSUMER"] == "support"
-    assert environment["AGENTROLLOUT_STICKY_HEADER"] == "Thread"
-    used = agent["envFrom"][0]["configMapRef"]["name"]
-    assert [used] == (["prompt"] if is_current else [c["metadata"]["name"] for c in copies])
-    assert not any(OWNER.owns(child) for child in (*copies, deployment))
-    assert deployment["spec"]["replicas"] == 1

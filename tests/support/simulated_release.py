@@ -3,11 +3,13 @@
 from rollout_operator.planning.world import Pod, Workload
 from simulated_pods import SimulatedDeployment
 
+WORKING = Workload(revision="", pods=(Pod("", ready=True, running=True),))
+"""The released Deployment."""
+
 
 def complete_release(rollout):
     rollout.checks_repeats = False  # Closing the route is itself news to the next pass.
-    working = Workload(revision="", pods=(Pod("", ready=True, running=True),))
-    rollout.seen = {"released": working, "has_foreign_pull": True}
+    rollout.seen = {"released": WORKING, "has_foreign_pull": True}
     rollout.until(lambda: rollout.status.release.drained)
     rollout.route, rollout.stable = None, SimulatedDeployment(rollout.agents)
     rollout.until(lambda: rollout.status.release.done)
