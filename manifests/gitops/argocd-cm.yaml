@@ -19,7 +19,7 @@ data:
     local stops = {
       StableDown = true, LaneNotUsed = true, NatsUnreachable = true, LanesRefused = true,
       SourceNotFound = true, SourceUnsupported = true, SourceNotAllowed = true,
-      ConnectionNotFound = true, ConnectionNotAllowed = true,
+      SourceClaimed = true, ConnectionNotFound = true, ConnectionNotAllowed = true,
     }
     local health = "Progressing"
     if status.phase == "RolledBack" or status.phase == "Degraded" then

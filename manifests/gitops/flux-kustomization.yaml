@@ -23,7 +23,7 @@ spec:
         status.conditions.exists(c, c.type == 'Held' && c.status == 'True' && (
           status.phase == 'Pending' || c.reason in [
             'StableDown', 'LaneNotUsed', 'NatsUnreachable', 'LanesRefused',
-            'SourceNotFound', 'SourceUnsupported', 'SourceNotAllowed',
+            'SourceNotFound', 'SourceUnsupported', 'SourceNotAllowed', 'SourceClaimed',
             'ConnectionNotFound', 'ConnectionNotAllowed']))
       current: >-
         status.conditions.exists(c, c.type == 'Ready' && (c.status == 'True' || c.reason == 'Released')) &&

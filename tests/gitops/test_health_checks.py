@@ -139,6 +139,14 @@ def test_an_outage_of_production_is_degraded(phase):
     assert_health(rollout, "Degraded")
 
 
+def test_losing_the_source_to_another_rollout_in_a_canary_is_degraded():
+    rollout = in_phase("Canary")
+    rollout.source_fault = Fault(reason="SourceClaimed", message="It is in use.")
+    rollout.until(lambda: rollout.held == "SourceClaimed")
+    assert rollout.status.phase == "Canary"
+    assert_health(rollout, "Degraded")
+
+
 def test_stable_going_down_in_a_canary_is_degraded():
     rollout = in_phase("Canary")
     rollout.stable.is_down = True
