@@ -24,11 +24,11 @@ BROKEN_DOWN = [metric for metric in METRICS if metric != Metric.CONTEXT_UTILIZAT
 
 # A new list must be given its bound here.
 ITEMS = dict.fromkeys(["validators", "cleared", "failed_advisories", "queries"], len(METRICS))
-ITEMS |= {"checks": len(METRICS) + 10, "history": MAX_HISTORY, "stages": 0, "changes": 8}
-ITEMS |= {"hidden": 5, "former_stable": 5, "findings": 12, "conditions": 7}
+ITEMS |= {"checks": len(METRICS) + 10, "history": MAX_HISTORY, "stages": 0, "changes": 16}
+ITEMS |= {"hidden": 5, "former_stable": 5, "findings": 32, "conditions": 7}
 ITEMS |= {"failures": 10, "advisory": 10, "record_details": 3}
 LENGTHS = dict.fromkeys(["message", "warning", "queries"], MAX_MESSAGE_LENGTH)
-LENGTHS |= {"summary": 400, "path": 400, "basis": 400, "changes": 200, "hidden": 200}
+LENGTHS |= {"summary": 400, "path": 2000, "basis": 400, "changes": 200, "hidden": 200}
 LENGTHS |= {"request": 129, "failures": 300, "advisory": 300}
 LONG = 1.2345678901234567e-05
 SCALARS = {int: 10**9, float: LONG, bool: True, datetime: datetime.now(UTC)}
@@ -76,4 +76,4 @@ def test_the_largest_status_is_within_its_limit():
     status = largest(Status)
     evidence = status.candidate.evidence.but(stages=compacted([stage] * MAX_STAGES))
     status = status.but(candidate=status.candidate.but(evidence=evidence))
-    assert stored_size(status.to_wire()) <= 640 * 1024
+    assert stored_size(status.to_wire()) <= 704 * 1024

@@ -284,6 +284,6 @@ def test_the_largest_spec_annotation_and_status_fit_together(fleet):
     stored = json.loads(fleet.kubectl("get", names, "--output=json"))
     assert stored_size(stored["metadata"]["annotations"]) > 0.99 * MAX_SPEC_BYTES
     path = fleet.directory / "status.json"
-    path.write_text(json.dumps({"status": {"summary": "x" * 640 * 1024}}))
+    path.write_text(json.dumps({"status": {"summary": "x" * 704 * 1024}}))
     fleet.kubectl("patch", names, "--subresource=status", "--type=merge", f"--patch-file={path}")
-    assert len(fleet.status(names).summary) == 640 * 1024
+    assert len(fleet.status(names).summary) == 704 * 1024
