@@ -173,5 +173,5 @@ def _undecided(evaluation: Evaluation, judge: ModelJudge | None) -> UnavailableE
     if any(each.unscored and not each.advisory for each in evaluation.criteria):
         message = f"{evaluation.message} The judge gave no score."
         return UnavailableError("JudgeUnavailable", message)
-    message = f"{evaluation.message} The agent's records lack a field that a rule reads."
-    return UnavailableError("RulesUndecided", message)
+    cause = "The agent's records lack a field that a rule reads, or are too large for the rules."
+    return UnavailableError("RulesUndecided", f"{evaluation.message} {cause}")
