@@ -90,6 +90,14 @@ class Evidence(State):
     gap: Fault | None = None
     """Why no evidence can be had just now."""
 
+    @property
+    def counted(self) -> Counts:
+        """The tasks in all stages."""
+        return Counts(
+            stable=sum(stage.stable.tasks for stage in self.stages),
+            canary=sum(stage.canary.tasks for stage in self.stages),
+        )
+
 
 class CheckRun(State):
     """An attempt's check stage. Its records and the judge's verdicts are kept in NATS."""
@@ -150,7 +158,7 @@ class Candidate(State):
     """The revision's id."""
     attempt: int
     """The attempt's number, which a request must name."""
-    began_at: datetime | None = None
+    began_at: datetime
     """When the attempt began."""
     check: CheckRun | None = None
     shadow: ShadowRun | None = None

@@ -19,14 +19,16 @@ from rollout_backends.names import Names
 from rollout_backends.routes import Routes
 from rollout_backends.stores.opening import Stores
 from rollout_operator.children import Owner
-from rollout_operator.edge.applying import apply, publish_report, record, tear_down
+from rollout_operator.edge.applying import apply
 from rollout_operator.edge.archive import Archive
 from rollout_operator.edge.brokers import Broker
 from rollout_operator.edge.kube import CONFIG_MAPS, ROLLOUTS, Kube, KubeError
 from rollout_operator.edge.looking import to_milliseconds
 from rollout_operator.edge.observing import observe
 from rollout_operator.edge.passes import Memory, Pass
+from rollout_operator.edge.publishing import publish_report, record_event
 from rollout_operator.edge.resting import Rest, mark_lanes
+from rollout_operator.edge.tearing_down import tear_down
 from rollout_operator.metrics import PASS_DURATION, PASSES
 from rollout_operator.planning.lifecycle import plan
 from rollout_operator.revisions import Document, config_maps_watched
@@ -139,7 +141,7 @@ class Reconciler:
 
         former = self._memories.get(names.namespace, {}).get(names)
         if former and former.uid != rollout["metadata"]["uid"]:
-            await former.stop_check()
+            await former.close()
         this = self._begin(kube, names, rollout, wake)
         drills = None
         if this.spec.drills:
@@ -172,7 +174,7 @@ class Reconciler:
                 await apply(this, observation, archive, planned.targets)
         finally:
             for event in planned.events:
-                await record(this, event, now)
+                await record_event(this, event, now)
         if not planned.status.weight:
             self._with_share.discard(names)
         if rest := Rest.after(this, mark, world, planned, now):
@@ -187,9 +189,7 @@ class Reconciler:
             witness.forget(names)
         memory = self._memories.get(names.namespace, {}).get(names)
         if memory:
-            await memory.stop_check()
-        if memory and memory.alarm:
-            await memory.alarm[1].close()
+            await memory.close()
         if memory and (broker := self._brokers.get(memory.connection)):
             self._stores.keep_up(broker.jetstream, names, None)
             if await Routes(broker.jetstream).read(names):

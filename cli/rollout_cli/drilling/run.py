@@ -33,7 +33,7 @@ from rollout_evals.chaos.copies import NotRunError
 from rollout_evals.chaos.drills.declaration import Drill
 from rollout_evals.chaos.running import run_drills
 from rollout_operator.children import pod_template
-from rollout_operator.planning.trespassing import listening_time
+from rollout_operator.planning.trespassing import listening_before_probes
 
 
 class Run:
@@ -121,7 +121,7 @@ class Run:
 
         async with confirming(client):
             await TrespassWatch(client, ("drill",)).watch(self._names, origin, on_trespass)
-        seconds = listening_time(self._subject.spec.tasks).total_seconds()
+        seconds = listening_before_probes(self._subject.spec.tasks).total_seconds()
         remark(f"{self._names}: making sure for {seconds:.0f}s that only routers take its tasks.")
         await asyncio.sleep(min(seconds, self._ends_at - time.monotonic()))
 
