@@ -5,7 +5,6 @@ whoever sends the same ids again goes on from where the last sender stopped.
 """
 
 import asyncio
-import base64
 import contextlib
 import hashlib
 import json
@@ -26,6 +25,7 @@ from rollout_backends.jetstream import Document, JetStream, JetStreamError
 from rollout_backends.lanes import delivery_settings
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
+from rollout_backends.stored_messages import next_message
 
 _MAX_BYTES = 64 * 1024 * 1024
 _SHORTEST_PAUSE_SECONDS = 0.01
@@ -196,14 +196,13 @@ class Probes:
         self.records, self.malformed, self._read_to = {}, 0, 0
 
     async def _read_next(self) -> bool:
-        position = {"seq": self._read_to + 1, "next_by_subj": self._subject("results", "*")}
-        found = await self._jetstream.find(f"STREAM.MSG.GET.{self._stream}", position)
+        results = self._subject("results", "*")
+        found = await next_message(self._jetstream, self._stream, results, self._read_to + 1)
         if not found:
             return False
-        self._read_to, self.malformed = found["message"]["seq"], self.malformed + 1
+        self._read_to, self.malformed = found.sequence, self.malformed + 1
         with contextlib.suppress(ValidationError):
-            data = base64.b64decode(found["message"].get("data", ""))
-            record = ResultRecord.model_validate_json(data)
+            record = ResultRecord.model_validate_json(found.data())
             self.records.setdefault(record.task_id, []).append(record)
             self.malformed -= 1
         return True

@@ -100,7 +100,8 @@ def run(
             raise InputError("A drill on real pods takes one rollout, by name.")
         drills = on_real_objects(drills, rollouts, listed[0], on_production, nats_statefulset)
     if dry_run:
-        plans = [dry.plan(rollouts, each, revision, drills, seconds) for each in listed]
+        given = _connections(config, nats_url) if config or nats_url else None
+        plans = [dry.plan(rollouts, each, revision, drills, seconds, given) for each in listed]
         return dry.show(plans, output, are_named=are_named)
     connections = _connections(config, nats_url)
     image = (image or "").strip() or operators_image(rollouts.api)

@@ -9,6 +9,7 @@ import typer
 
 from rollout_cli.errors import Exit, InputError, exiting_on_errors
 from rollout_cli.judge_options import CacheDir, JudgeUrl, NoCache
+from rollout_cli.serving import Config
 
 _EXIT_CODES = {"Passed": Exit.SUCCESS, "Failed": Exit.REJECTED, "Inconclusive": Exit.HELD}
 
@@ -52,9 +53,7 @@ def evaluate(
     nats_url: Annotated[
         str | None, typer.Option(envvar="NATS_URL", help="Without --config: the NATS server.")
     ] = None,
-    config: Annotated[
-        Path | None, typer.Option(envvar="AGENTROLLOUT_CONFIG", help="A YAML file of connections.")
-    ] = None,
+    config: Config = None,
     connection: Annotated[str, typer.Option(help="Which NATS connection of --config.")] = "default",
     send_anyway: Annotated[
         bool, typer.Option("--send-anyway", help="Send to a stream that no agent is reading yet.")

@@ -1,6 +1,7 @@
 """`chaos run` on an API server with no node, and on NATS with the permissions that are listed."""
 
 import asyncio
+import contextlib
 import json
 
 import nats
@@ -9,12 +10,14 @@ import yaml
 
 from agentrollout.contract import ResultRecord
 from rollout_api import keys
+from rollout_api.drill_results import stored_run
 from rollout_api.spec import Tasks
 from rollout_backends.jetstream import JetStream
 from rollout_backends.names import Names
 from rollout_backends.origin import Origin
 from rollout_backends.probes import DeliveryPolicy, Probes
 from rollout_cli.cluster.rollouts import Rollouts
+from rollout_cli.drilling.copier import JobCopier
 from rollout_cli.errors import Exit
 from rollout_cli.plugin.nats_permissions import nats_permissions
 from rollout_operator.children import Owner, stored_revision
@@ -143,10 +146,61 @@ def test_another_tenants_consumer_is_refused(chaos, server, tmp_path):
     assert (result.exit_code, "may not use" in result.stderr) == (Exit.ERROR, True)
 
 
+def test_a_dry_run_checks_the_connections_that_it_is_given(chaos, server, tmp_path):
+    theirs = {"url": server.url, "namespaces": ["other"], "subjects": [">"]}
+    (config := tmp_path / "connections.yaml").write_text(json.dumps({"nats": {"default": theirs}}))
+    result = chaos(f"support --dry-run --config {config}")
+    assert (result.exit_code, "has no NATS connection" in result.stdout) == (Exit.ERROR, True)
+
+
+def test_a_rollout_whose_revision_is_garbage_does_not_stop_the_next(chaos, rollouts):
+    api, garbage = rollouts.api, Revision({"spec": 1}, {})
+    template = {"spec": {"containers": [{"name": "agent", "image": "agent"}]}}
+    spec = {"template": template, "tasks": TASKS, "isolation": {}, "drills": {}}
+    body = {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "spec": spec}
+    rollout = api.call("POST", rollouts.path(), body | {"metadata": {"name": "bad"}})
+    status = {"stable": {"revision": garbage.id, "since": "2026-01-01T00:00:00Z"}}
+    api.call("PUT", f"{rollouts.path('bad')}/status", rollout | {"status": status})
+    config_map = {"metadata": {"name": f"bad-{garbage.id}"}, "data": garbage.to_stored()}
+    api.call("POST", f"/api/v1/namespaces/{NAMES.namespace}/configmaps", config_map)
+    result = chaos("--all", drills={})
+    assert (result.exit_code, "12 not run" in result.stdout) == (Exit.ERROR, True), result.output
+    assert "bad: The run broke off" in result.stderr
+
+
 def test_a_copy_that_does_not_start_decides_nothing(chaos):
     result = chaos("support --scenarios 5")
     assert "The copy did not start" in result.stdout
     assert (result.exit_code, "Error" in result.stderr) == (Exit.HELD, False)
+
+
+@pytest.mark.parametrize(("has_left", "code"), [(False, Exit.REJECTED), (True, Exit.ERROR)])
+def test_a_trespass_is_stored_as_a_failure_unless_the_rollout_left(
+    chaos, rollouts, server, monkeypatch, has_left, code
+):
+    @contextlib.asynccontextmanager
+    async def trespass(*_):
+        if has_left:
+            rollouts.api.call("DELETE", rollouts.path(NAMES.rollout))
+        client = await nats.connect(url_of(server, "admin"))
+        try:
+            await client.publish("$JS.API.CONSUMER.MSG.NEXT.TASKS.support", b"1", "_INBOX.a")
+            yield await asyncio.Future()
+        finally:
+            await asyncio.shield(client.close())
+
+    monkeypatch.setattr(JobCopier, "copy", trespass)
+    result = chaos("support --scenarios 5")
+    run = stored_run(rollouts.config_map("support-drills"))
+    states = [each.state for each in run.results] if run else []
+    assert (result.exit_code, states) == (code, [] if has_left else ["Failed"]), result.output
+
+
+def test_a_run_that_breaks_off_reports_what_it_has(chaos, monkeypatch):
+    monkeypatch.setattr(JobCopier, "copy", lambda *_: {}["status"])
+    result = chaos("support --scenarios 9,5")
+    assert (result.exit_code, "contextWindow" in result.stdout) == (Exit.ERROR, True)
+    assert "broke off with KeyError" in result.stderr
 
 
 def test_a_runner_that_may_not_watch_production_starts_no_copy(chaos, server):

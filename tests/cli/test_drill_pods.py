@@ -78,6 +78,40 @@ async def test_what_refers_to_a_named_variable_follows_it_to_a_port_that_is_free
     assert not {"A", "B", "KEY"} & of_proxy.keys()
 
 
+KEY, AUTHORITY = "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"
+
+
+@pytest.mark.parametrize(
+    ("service", "name", "path", "mounted"),
+    [
+        ("firestore", KEY, "/keys/google/key.json", ("keys", "google/key.json")),
+        ("firestore", KEY, "/keys/inner/../inner/key.json", ("inner", "part/key.json")),
+        ("model", AUTHORITY, "/etc/ca.pem", ("file", None)),
+        ("model", KEY, "/keys/key.json", None),
+        ("model", "OTHER_KEY", "/keys/key.json", None),
+        ("model", AUTHORITY, "/keys-in-the-image/ca.pem", None),
+        ("model", AUTHORITY, "/keys/$(NAME)", None),
+    ],
+)
+def test_the_proxy_gets_only_the_file_that_it_needs(service, name, path, mounted):
+    agent = {
+        "name": "agent",
+        "env": [{"name": name, "value": path}],
+        "volumeMounts": [
+            {"name": "inner", "mountPath": "/keys/inner", "subPath": "part"},
+            {"name": "keys", "mountPath": "/keys/"},
+            {"name": "file", "mountPath": "/etc/ca.pem"},
+        ],
+    }
+    drills = Drills.model_validate({service: {"env": "A", "upstream": "b"}})
+    pod = with_proxy({"spec": {"containers": [agent]}}, drills, {service}, "image")["spec"]
+    [proxy], own = pod["initContainers"], {volume["name"] for volume in pod["volumes"]}
+    values = [each["value"] for each in proxy["env"] if each["name"] == name]
+    mounts = [each for each in proxy["volumeMounts"] if each["name"] not in own]
+    assert [(m["name"], m.get("subPath")) for m in mounts] == ([mounted] if mounted else [])
+    assert [m["mountPath"] for m in mounts if m["readOnly"]] == values
+
+
 async def test_the_log_gives_each_event_once_and_a_gap_is_no_verdict():
     lines, unfinished = [], '{"at'
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from rollout_cli.cluster import kubeconfig
+from rollout_cli.cluster.api_server import ApiError
 from rollout_cli.cluster.rollouts import Rollouts
 from rollout_cli.plugin.requesting import caller
 
@@ -75,6 +76,17 @@ def test_a_credential_plugin_is_run_again_when_its_token_is_refused(saved, tmp_p
     assert whoami(saved(user)) == ROBOT
     calls = map(json.loads, (tmp_path / "calls").read_text().splitlines())
     assert [call["apiVersion"] for call in calls] == [EXEC_VERSION] * 2
+
+
+def test_a_credential_plugin_that_fails_to_renew_once_is_an_outage(saved, tmp_path, token):
+    script = f"""echo >> {tmp_path}/calls
+        case $(wc -l < {tmp_path}/calls) in 1) TOKEN=expired;; 2) exit 1;; esac
+        printf '{{"status": {{"token": "%s"}}}}' $TOKEN"""
+    user = plugin_that(tmp_path, script, env=[{"name": "TOKEN", "value": token}])
+    api = Rollouts.connect(saved(user), None, None).api
+    with pytest.raises(ApiError, match="exited with 1") as raised:
+        api.call("GET", "/version")
+    assert (raised.value.may_pass, caller(api)) == (True, ROBOT)
 
 
 def test_a_credential_plugin_may_issue_a_certificate(saved, admin, tmp_path, plane):

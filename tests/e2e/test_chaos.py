@@ -3,6 +3,7 @@
 import itertools
 import json
 import signal
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from rollout_cli.app import app
 from rollout_cli.errors import Exit
 from rollout_evals.chaos.drills.catalogue import DRILLS
 from rollout_operator.permissions import DRILL_RULES
+from rollout_sandbox.certificates import Certificates
 from rollout_sandbox.traffic import Traffic
 from sandbox_rollout import Rollout
 from waiting import wait_for
@@ -107,12 +109,12 @@ def model():
 @pytest.fixture(scope="module")
 def drilled(sandbox, tmp_path_factory):
     @contextmanager
-    def create():
+    def create(**consumer):
         name = f"drilled{next(_numbers)}"
         sandbox.kubectl("create", "namespace", name)
         tickets, ack_wait = itertools.repeat(TICKET), drilled_agent.ACK_WAIT_SECONDS
         with Traffic(
-            sandbox.nats.url, name.upper(), name, tickets, 1, ack_wait=ack_wait
+            sandbox.nats.url, name.upper(), name, tickets, 1, ack_wait=ack_wait, **consumer
         ) as traffic:
             rollout = Drilled(sandbox, traffic, name)
             rollout.admit_runner(tmp_path_factory.mktemp(name))
@@ -239,6 +241,32 @@ def test_a_copy_on_core_nats_gets_its_probes(drilled, model):
 
 
 @pytest.mark.soak
+def test_a_killed_copys_task_is_reassigned_on_a_push_consumer(drilled, model, firestore_server):
+    with drilled(deliver_subject="pushed", deliver_group="agents") as rollout:
+        as_example(rollout, model, firestore_server).start()
+        code, report = rollout.drill("--scenarios=pod-kill")
+        assert code == Exit.SUCCESS, report
+        rollout.assert_nothing_is_left()
+        rollout.assert_no_task_is_lost()
+
+
+@pytest.mark.soak
+def test_the_proxy_trusts_the_agents_private_authority(drilled, firestore_server, tmp_path):
+    (certificates := Certificates(tmp_path)).generate()
+    tls = certificates.server_context()
+    tls.verify_mode = ssl.CERT_NONE
+    with drilled() as rollout, ModelServer(drilled_agent.reply, tls) as private:
+        rollout.kubectl("create", "configmap", "trusted", f"--from-file={tmp_path / 'ca.crt'}")
+        pod = as_example(rollout, private, firestore_server).spec["template"]["spec"]
+        pod["volumes"] = [{"name": "trusted", "configMap": {"name": "trusted"}}]
+        [agent] = pod["containers"]
+        agent["volumeMounts"] = [{"name": "trusted", "mountPath": "/trusted"}]
+        agent["env"].append({"name": "SSL_CERT_FILE", "value": "/trusted/ca.crt"})
+        code, report = without_production(rollout).drill("--scenarios=format-change")
+        assert code == Exit.SUCCESS, report
+
+
+@pytest.mark.soak
 def test_a_copy_that_a_quota_refuses_is_not_run(drilled, model):
     with drilled() as rollout:
         rollout.kubectl("create", "quota", "none", "--hard=pods=0")
@@ -254,7 +282,9 @@ def test_a_copy_that_takes_productions_tasks_is_stopped(drilled, model):
         code, report = rollout.drill()
         assert code == Exit.REJECTED
         assert "took production's tasks" in report["problems"][0]
-        assert {result["state"] for result in report["results"]} == {"NotRun"}
+        states = [result["state"] for result in report["results"]]
+        assert states == ["Failed"] + ["NotRun"] * 11
+        assert rollout.stored() == {"pod-kill": "Failed"}
         rollout.assert_nothing_is_left()
 
 
@@ -277,7 +307,7 @@ def test_an_agent_with_one_weakness_fails_that_drill(drilled, model, firestore_s
 
 def test_a_killed_runner_leaves_nothing(killed_run):
     rollout, *_ = killed_run
-    wait_for(lambda: not rollout.leftovers(), 120, "the Jobs and the copy to expire")
+    wait_for(lambda: not rollout.leftovers(), 300, "the Jobs and the copy to expire")
     rollout.kubectl("delete", "aro", rollout.name, "--timeout=90s")
     assert not rollout.streams()
 

@@ -74,7 +74,10 @@ class ApiServer:
         url = f"{self._context.server}{path}?{urlencode(query)}".rstrip("?")
         response = self._send(method, url, body, headers)
         if response.status == HTTPStatus.UNAUTHORIZED:
-            self._connect()  # A long wait outlives a token.
+            try:
+                self._connect()  # A long wait outlives a token.
+            except KubeconfigError as error:  # It worked before, so this may pass.
+                raise ApiError(str(error)) from None
             response = self._send(method, url, body, headers)
         return response
 

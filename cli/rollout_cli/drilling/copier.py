@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from functools import partial
 
-from rollout_cli.cluster.api_server import ApiError, Document
+from rollout_cli.cluster.api_server import Document
 from rollout_cli.drilling.jobs import Jobs, job_name
 from rollout_cli.drilling.pods import POLL_SECONDS, Pods
 from rollout_cli.drilling.proxied_pod import PROXY, with_proxy
@@ -42,10 +42,7 @@ class JobCopier:
         template = with_proxy(self._template, subject.setup.settings, services, self._image)
         starting = subject.spec.progress_deadline.total_seconds()
         try:
-            try:
-                await self._jobs.start(job, template, pods=1, longest=seconds)
-            except ApiError as error:
-                raise NotRunError(f"The copy's Job cannot be made: {error}") from None
+            await self._jobs.start(job, template, pods=1, longest=seconds)
             pod = await self._ready_pod(job, time.monotonic() + starting)
             yield _PodCopy(job, pod, subject.agent, self._jobs, self._pods)
         finally:

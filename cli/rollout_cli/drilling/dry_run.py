@@ -3,24 +3,33 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from rollout_api.connections import Connections
 from rollout_api.model import format_duration
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.cluster.rollouts import Rollouts
+from rollout_cli.drilling.outcomes import problem_of
 from rollout_cli.drilling.subjects import read_subject
-from rollout_cli.errors import Exit, InputError
+from rollout_cli.errors import Exit
 from rollout_cli.output import answer, columns
 from rollout_evals.chaos.drills.declaration import Drill
 
 
 def plan(
-    rollouts: Rollouts, rollout: Document, revision: str, drills: Sequence[Drill], seconds: float
+    rollouts: Rollouts,
+    rollout: Document,
+    revision: str,
+    drills: Sequence[Drill],
+    seconds: float,
+    connections: Connections | None,
 ) -> Document:
     own = rollouts.beside(rollout)
     named = {"namespace": own.namespace, "rollout": rollout["metadata"]["name"]}
     try:
         subject = read_subject(own, rollout, revision)
-    except InputError as error:
-        return named | {"problems": [str(error)], "drills": []}
+        if connections:
+            connections.nats_for(subject.spec.tasks.connection, own.namespace)
+    except Exception as error:
+        return named | {"problems": [problem_of(error)], "drills": []}
     steps = [
         {"number": drill.number, "drill": drill.name}
         | dict(zip(("fault", "passes"), drill.describe(subject.setup), strict=True))

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rollout_api.connections import ConfigurationError
 from rollout_api.drill_results import DrillRun
+from rollout_backends.credentials import CredentialsError
+from rollout_backends.errors import BackendError
 from rollout_backends.names import Names
-from rollout_cli.errors import Exit
+from rollout_cli.errors import Exit, InputError
+from rollout_evals.chaos.copies import NotRunError
 
+_REFUSALS = (InputError, BackendError, ConfigurationError, CredentialsError, NotRunError)
 _GRAVEST_FIRST = (Exit.REJECTED, Exit.INTERRUPTED, Exit.ERROR, Exit.TIMED_OUT, Exit.HELD)
 
 
@@ -19,6 +24,11 @@ class Outcome:
     """The drills that were named, or lack no setting."""
     problems: list[tuple[Exit, str]] = field(default_factory=list)
     """With the run itself."""
+
+
+def problem_of(error: Exception) -> str:
+    """Any error, because what one tenant stored must not cost the others their drills."""
+    return str(error) if isinstance(error, _REFUSALS) else f"The run broke off with {error!r:.200}."
 
 
 def exit_code(outcomes: Sequence[Outcome]) -> Exit:

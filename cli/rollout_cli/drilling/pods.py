@@ -1,19 +1,14 @@
 """A rollout's drill pods, through an API server that may be down for a moment."""
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Callable
 from http import HTTPStatus
-from typing import TypeVar
 
 from rollout_api import keys
 from rollout_cli.cluster.api_server import ApiError, ApiServer, Document
-from rollout_cli.drilling.jobs import LEASE_SECONDS, MERGE_PATCH
+from rollout_cli.drilling.jobs import MERGE_PATCH
+from rollout_cli.drilling.patience import patiently
 from rollout_evals.chaos.copies import NotRunError
 from rollout_operator.children import Owner
-
-T = TypeVar("T")
 
 POLL_SECONDS = 0.25
 _JOB_LABEL = "batch.kubernetes.io/job-name"
@@ -64,14 +59,3 @@ class Pods:
 
     def _path(self, pod: str = "") -> str:
         return f"{self._namespace}/pods/{pod}".rstrip("/")
-
-
-async def patiently(call: Callable[[], T]) -> T:
-    deadline = time.monotonic() + LEASE_SECONDS  # By then the copy is gone anyway.
-    while True:
-        try:
-            return await asyncio.to_thread(call)
-        except ApiError as error:
-            if not error.may_pass or time.monotonic() > deadline:
-                raise NotRunError(f"Kubernetes: {str(error).rstrip('.')}.") from None
-        await asyncio.sleep(1)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from rollout_api import keys
 from rollout_api.drills import Dependency, Drills
+from rollout_cli.drilling.proxy_files import file_mounts
 from rollout_cli.drilling.upstreams import entries_for
 from rollout_evals.chaos.proxy import protocol
 from rollout_evals.chaos.proxy.protocol import Service, Wiring
@@ -59,7 +60,8 @@ def with_proxy(
         address = f"{_SCHEMES[service]}$({protocol.ENV_HOST}):{ports[0]}"
         _set_variable(agent, getattr(drills, service).env, address)
     agent["env"].insert(0, _HOST)
-    pod["initContainers"] = [*pod.get("initContainers", []), _proxy(pod, wiring, upstreams, image)]
+    proxy = _proxy(pod, wiring, upstreams, file_mounts(agent, services), image)
+    pod["initContainers"] = [*pod.get("initContainers", []), proxy]
     if not wiring.metrics_port:
         pod.setdefault("shareProcessNamespace", True)  # The proxy's other way to see its memory.
     fault = {"fieldPath": f"metadata.annotations['{keys.ANNOTATION_FAULT}']"}
@@ -92,7 +94,9 @@ def _set_variable(container: Document, name: str, value: str) -> None:
     container["env"] = replaced if entry in replaced else [entry, *env]
 
 
-def _proxy(pod: Document, wiring: Wiring, upstreams: list[Document], image: str) -> Document:
+def _proxy(
+    pod: Document, wiring: Wiring, upstreams: list[Document], files: dict[str, Document], image: str
+) -> Document:
     is_root = pod.get("securityContext", {}).get("runAsUser") == 0
     ready_at = [f"$({protocol.ENV_HOST})", str(wiring.ready_port)]
     return {
@@ -105,6 +109,7 @@ def _proxy(pod: Document, wiring: Wiring, upstreams: list[Document], image: str)
             {"name": protocol.ENV_WIRING, "value": wiring.model_dump_json()},
             {"name": protocol.ENV_FAULT_FILE, "value": f"{_FAULTS}/fault"},
             *upstreams,
+            *({"name": name, "value": mount["mountPath"]} for name, mount in files.items()),
         ],
         "startupProbe": {
             "exec": {"command": ["python", "-IS", "-c", _CONNECT, *ready_at]},
@@ -116,6 +121,7 @@ def _proxy(pod: Document, wiring: Wiring, upstreams: list[Document], image: str)
             {"name": PROXY, "mountPath": _FAULTS, "readOnly": True},
             # Kubernetes mounts no token where something is mounted already.
             {"name": _NO_TOKEN, "mountPath": _SERVICE_ACCOUNT, "readOnly": True},
+            *files.values(),
         ],
         "resources": {
             "requests": {"cpu": "100m", "memory": "128Mi"},

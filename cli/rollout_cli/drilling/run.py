@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 from datetime import UTC, datetime
-from http import HTTPStatus
+from functools import partial
 
 from nats.aio.client import Client
 
@@ -18,15 +18,17 @@ from rollout_backends.probes import Probes
 from rollout_backends.routes import Routes
 from rollout_backends.shadow.trespass import TrespassWatch
 from rollout_backends.sources import inspect_source
-from rollout_cli.cluster.api_server import ApiError, ApiServer, Document
+from rollout_cli.cluster.api_server import ApiServer, Document
+from rollout_cli.cluster.rollouts import Rollouts
 from rollout_cli.drilling.connecting import confirming, connected
 from rollout_cli.drilling.copier import JobCopier
-from rollout_cli.drilling.jobs import LEASE_SECONDS, Jobs, job_name
+from rollout_cli.drilling.jobs import Jobs, TakenError, job_name
 from rollout_cli.drilling.options import Options
-from rollout_cli.drilling.outcomes import Outcome
+from rollout_cli.drilling.outcomes import Outcome, problem_of
+from rollout_cli.drilling.patience import patiently
 from rollout_cli.drilling.pods import Pods
 from rollout_cli.drilling.storing import store
-from rollout_cli.drilling.subjects import Subject
+from rollout_cli.drilling.subjects import Subject, is_leaving
 from rollout_cli.errors import Exit, InputError
 from rollout_cli.output import remark
 from rollout_evals.chaos.copies import NotRunError
@@ -44,7 +46,8 @@ class Run:
         self._began_at, self._ends_at = datetime.now(UTC), time.monotonic() + options.seconds
         self._stopped = asyncio.Event()
         self._has_lock = False
-        self._begun: set[str] = set()
+        self._begun: list[str] = []
+        self._has_seen_trespass = False
         self._results: dict[str, DrillResult] = {}
         self._able = {each.name for each in options.drills if not each.obstacle(subject.setup)}
         named = {each.name for each in options.drills if options.are_named}
@@ -72,21 +75,20 @@ class Run:
             await self._lock(template)
             try:
                 await run_until(self._stopped, self._drill(client, origin, copier, probes))
+            except Exception as error:
+                if not self._begun:
+                    raise
+                self.stop(Exit.ERROR, problem_of(error))  # The results so far still count.
             finally:
                 await self._clean_up(template, copier, probes)
+            if self._has_seen_trespass:
+                await self._blame_copy(origin)
             await self._publish(client)
 
     async def _lock(self, template: Document) -> None:
         """A Job with no pod, which unlike a Lease expires on the cluster's clock and then goes."""
         name = job_name(self._names.rollout, "drills")
-        try:
-            await self._jobs.start(name, template, pods=0, on_lost=self._lose_lock)
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-            raise _LockedError(
-                f"Another run has Job {name}. If that run was killed, it goes in {LEASE_SECONDS}s."
-            ) from None
+        await self._jobs.start(name, template, pods=0, on_lost=self._lose_lock)
         self._has_lock = True
 
     def _lose_lock(self) -> None:
@@ -115,7 +117,8 @@ class Run:
     async def _watch_production(self, client: Client, origin: Origin) -> None:
         def on_trespass() -> None:
             if self._begun:
-                self.stop(Exit.REJECTED, _TRESPASSED.format(consumer=origin.consumer))
+                self._has_seen_trespass = True
+                self._stopped.set()
             else:
                 self.stop(Exit.HELD, _SHARED.format(consumer=origin.consumer))
 
@@ -125,11 +128,23 @@ class Run:
         remark(f"{self._names}: making sure for {seconds:.0f}s that only routers take its tasks.")
         await asyncio.sleep(min(seconds, self._ends_at - time.monotonic()))
 
+    async def _blame_copy(self, origin: Origin) -> None:
+        path = Rollouts(self._api, self._names.namespace).path(self._names.rollout)
+        with contextlib.suppress(NotRunError):
+            rollout = await patiently(partial(self._api.find, path))
+            if not rollout or is_leaving(rollout):  # Then its own pods take the tasks.
+                self.outcome.problems.append((Exit.ERROR, "It was released or deleted meanwhile."))
+                return
+        why, drill = _TRESPASSED.format(consumer=origin.consumer), self._begun[-1]
+        self.outcome.problems.append((Exit.REJECTED, why))
+        # As a drill's failure too, because that is what is stored and raises the alert.
+        self._results[drill] = DrillResult(drill=drill, state="Failed", message=why)
+
     def _note(self, drill: Drill, result: DrillResult | None) -> None:
         if result:
             self._results[drill.name] = result
         else:
-            self._begun.add(drill.name)
+            self._begun.append(drill.name)
         if drill.name in self._begun:
             news = f"{result.state} after {result.seconds:.0f}s" if result else "running"
             remark(f"{self._names}: {drill.number} {drill.name}: {news}")
@@ -137,11 +152,11 @@ class Run:
     async def _clean_up(self, template: Document, copier: JobCopier, probes: Probes) -> None:
         try:
             if not self._has_lock:
-                with contextlib.suppress(ApiError):  # as when the rollout is gone
+                with contextlib.suppress(NotRunError):  # as when the rollout is gone
                     await self._lock(template)
             await copier.clear()
             await probes.delete()
-        except _LockedError:
+        except TakenError:
             pass  # The pods and the stream are that run's by now.
         except (NotRunError, BackendError) as error:
             remark(f"{self._names}: the copy and its stream are left to expire. {error}")
@@ -176,13 +191,9 @@ class Run:
         try:
             if news:
                 latest = run.model_copy(update={"results": tuple(news)})
-                await asyncio.to_thread(store, self._api, self._subject.owner, latest)
-        except InputError as error:
+                await patiently(partial(store, self._api, self._subject.owner, latest))
+        except (InputError, NotRunError) as error:
             self.outcome.problems.append((Exit.ERROR, f"The results were not stored. {error}"))
-
-
-class _LockedError(InputError):
-    pass
 
 
 _SHARED = (

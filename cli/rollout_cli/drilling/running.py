@@ -4,21 +4,18 @@ import asyncio
 import contextlib
 import signal
 from collections.abc import Sequence
+from functools import partial
 
-from rollout_api.connections import ConfigurationError
-from rollout_backends.credentials import CredentialsError
-from rollout_backends.errors import BackendError
 from rollout_backends.names import Names
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.cluster.rollouts import Rollouts
 from rollout_cli.drilling.options import Options
-from rollout_cli.drilling.outcomes import Outcome, exit_code
+from rollout_cli.drilling.outcomes import Outcome, exit_code, problem_of
+from rollout_cli.drilling.patience import patiently
 from rollout_cli.drilling.run import Run
 from rollout_cli.drilling.subjects import read_subject
-from rollout_cli.errors import Exit, InputError
-from rollout_evals.chaos.copies import NotRunError
+from rollout_cli.errors import Exit
 
-_REFUSALS = (InputError, BackendError, ConfigurationError, CredentialsError, NotRunError)
 _INTERRUPTED = (Exit.INTERRUPTED, "The run was interrupted.")
 
 
@@ -42,14 +39,14 @@ async def run_each(
         outcome = Outcome(Names(own.namespace, name))
         try:
             # Afresh, because the runs before it may have taken hours.
-            current = await asyncio.to_thread(own.get, name)
-            subject = await asyncio.to_thread(read_subject, own, current, revision)
+            current = await patiently(partial(own.get, name))
+            subject = await patiently(partial(read_subject, own, current, revision))
             if not interrupted.is_set():
                 run = Run(rollouts.api, subject, options)
                 outcome = run.outcome
                 await run.carry_out()
-        except _REFUSALS as error:
-            outcome.problems.append((Exit.ERROR, str(error)))
+        except Exception as error:
+            outcome.problems.append((Exit.ERROR, problem_of(error)))
         run = None
         outcomes.append(outcome)
         if interrupted.is_set() or (options.fail_fast and exit_code([outcome]) == Exit.REJECTED):

@@ -11,7 +11,7 @@ from rollout_backends.jetstream import NANOSECONDS, JetStream
 from rollout_backends.names import Names
 from rollout_backends.routes import ROUTES_STREAM
 from rollout_cli.cluster.api_server import ApiServer, Document
-from rollout_cli.drilling.pods import patiently
+from rollout_cli.drilling.patience import patiently
 from rollout_cli.drilling.real import guards
 from rollout_cli.drilling.real.real_pods import POLL_SECONDS, without
 from rollout_evals.chaos.copies import NotRunError

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from rollout_backends.errors import BackendError
 from rollout_cli.cluster.api_server import ApiServer, Document
-from rollout_cli.drilling.pods import patiently
+from rollout_cli.drilling.patience import patiently
 from rollout_cli.drilling.real.guards import is_ready
 from rollout_evals.chaos.copies import NotRunError
 

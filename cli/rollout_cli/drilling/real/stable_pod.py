@@ -16,7 +16,7 @@ from rollout_backends.names import Names
 from rollout_backends.stream_reading import read_stream
 from rollout_cli.cluster.api_server import Document
 from rollout_cli.cluster.rollouts import Rollouts
-from rollout_cli.drilling.pods import patiently
+from rollout_cli.drilling.patience import patiently
 from rollout_cli.drilling.real import guards
 from rollout_cli.drilling.real.orphans import Orphans
 from rollout_cli.drilling.real.real_pods import POLL_SECONDS, without
