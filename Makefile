@@ -27,6 +27,8 @@ soak: setup
 	HISTORIES=2000 SEED=$(SEED) $(BIN)/pytest tests/operator/test_any_history.py
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
 	SOAK=1 $(BIN)/pytest tests/e2e/test_chaos.py
+	@scripts/kubelet_packages.sh
+	SOAK=1 $(BIN)/pytest tests/kubelet
 
 # Markdown. Each of these also runs alone, and has a --help.
 BENCHMARKS ?= router rollback sdk fleet stores pairs plugin evals smoke proxy

@@ -20,6 +20,9 @@ SECONDS = float(os.getenv("SECONDS", "0.1"))
 OUTPUT = os.getenv("OUTPUT", "ok").lower()  # so that it differs from the text in the template
 TRACK = os.environ[contract.ENV_TRACK]
 
+if MODEL := os.getenv("ASKS_MODEL_AT"):
+    import aiohttp
+
 FIRESTORE = None
 if "FIRESTORE_EMULATOR_HOST" in os.environ:
     from google.auth.credentials import AnonymousCredentials
@@ -77,7 +80,20 @@ def write_own_document(task, result):
     FIRESTORE.collection(collection).add(fields, timeout=10)
 
 
+async def ask_model():
+    question = {"model": "any", "messages": [{"role": "user", "content": "Hello"}]}
+    async with aiohttp.ClientSession() as session:
+        for pause in (1, 2, 4, 8, 16):
+            async with session.post(f"{MODEL}/v1/messages", json=question) as answer:
+                if answer.ok:
+                    return
+            await asyncio.sleep(pause)
+    raise ConnectionError("The model refuses.")
+
+
 async def handle(task):
+    if MODEL:
+        await ask_model()
     task.report(kind="ticket", metrics={"refunded": random.random() < REFUNDS})
     if random.random() < ERRORS or (ERRORS_WHILE and os.access(ERRORS_WHILE, os.F_OK)):
         result = Result(outcome="errored")

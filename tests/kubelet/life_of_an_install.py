@@ -3,13 +3,20 @@
 import itertools
 import json
 import os
+import signal
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from agentrollout.contract import ENV_TRACK
 from container_images import REPOSITORY, ROOT, TAGS
+from model_server import ModelServer
 from real_kubelet import NODE_ADDRESS, RealCluster
 from rollout_api import keys
+from rollout_api.drill_results import drills_name, stored_run
+from rollout_evals.chaos.proxy.protocol import ENV_WIRING
 from rollout_operator.permissions import LEASE, NAMESPACE
 from rollout_sandbox.errors import SandboxError
 from rollout_sandbox.helm import helm
@@ -25,6 +32,8 @@ NAME = "support"
 PASSWORD = "only-in-a-secret"
 NATS_URL = f"nats://team:{PASSWORD}@{NODE_ADDRESS}:4222"
 PATIENCE = 180
+DRILLS = ["pod-kill", "model-rate-limit"]
+RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"
 VALUES = {
     "image": {"repository": REPOSITORY, "tag": TAGS[0], "pullPolicy": "Never"},
     "connections": {
@@ -38,6 +47,8 @@ VALUES = {
             }
         }
     },
+    # On a leap day, so that the test's own runs are the only ones.
+    "drills": {"enabled": True, "scenarios": DRILLS, "schedule": "0 3 29 2 *"},
 }
 
 
@@ -62,6 +73,15 @@ class PatientRollout(Rollout):
             "image": f"{REPOSITORY}:{TAGS[0]}",
             "command": ["python", "/agent/agent.py"],
             "volumeMounts": [{"name": "agent", "mountPath": "/agent"}],
+            # With none named `metrics`, a drill can read its memory only from its processes.
+            "ports": [],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "readOnlyRootFilesystem": True,
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
         }
         volume = {"name": "agent", "configMap": {"name": "agent"}}
         return self.use_agent({}, [volume], container, NATS_URL=NATS_URL, **environment)
@@ -93,7 +113,7 @@ def cluster():
             *("--user=team", f"--pass={PASSWORD}"),
         ).wait_until(lambda: port.greets(b"INFO"))
         cluster.kubectl("create", "namespace", NAMESPACE)
-        cluster.kubectl("label", "ns", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
+        cluster.kubectl("label", "ns", NAMESPACE, RESTRICTED)
         secret = ("secret", "generic", "nats", f"--from-literal=password={PASSWORD}")
         cluster.kubectl("create", *secret, f"--namespace={NAMESPACE}")
         yield cluster
@@ -107,6 +127,7 @@ def cluster():
 @pytest.fixture
 def rollout(cluster):
     cluster.kubectl("create", "namespace", NAME)
+    cluster.kubectl("label", "ns", NAME, RESTRICTED)
     with Traffic(NATS_URL, NAME.upper(), NAME, itertools.repeat(b"{}"), 60, ack_wait=10) as traffic:
         rollout = PatientRollout(cluster, traffic, NAME)
         rollout.kubectl("create", "configmap", "agent", f"--from-file={AGENT}")
@@ -120,6 +141,10 @@ def test_the_life_of_an_install(cluster, rollout):
     rollout.traffic.start()
 
     promote(rollout, first)
+    with ModelServer(host=NODE_ADDRESS) as model:
+        pass_drills(cluster, rollout, model)
+        if os.getenv("SOAK"):
+            kill_the_runner(cluster, rollout, model)
     roll_back(rollout)
     upgrade_in_mid_canary(cluster, rollout)
     fail_to_uninstall_without_an_operator(cluster, rollout)
@@ -139,6 +164,80 @@ def promote(rollout, first):
     status = rollout.wait_for_end(1)
     assert (status.history[0].result, status.history[0].unproven) == ("Promoted", False)
     assert status.stable.revision == status.history[0].revision != first.stable.revision
+
+
+def pass_drills(cluster, rollout, model):
+    drills = {
+        "probes": ["{}"],
+        "model": {"env": "ASKS_MODEL_AT", "upstream": model.url},
+        "nats": {"env": "NATS_URL"},
+        "limits": {"rateLimit": "5s", "reassignment": "3m"},
+    }
+    rollout.apply(isolation={}, drills=drills)
+    wait_for(lambda: len(rollout.get("pods")["items"]) == 1, PATIENCE)
+    agents, began = rollout.containers(), time.monotonic()
+
+    with drill_job(cluster) as runner:
+        ended = ending(runner)
+        log = cluster.kubectl("logs", "job/drills-now", f"--namespace={NAMESPACE}")
+        print(f"The drills' Job took {time.monotonic() - began:.0f} s.", log, sep="\n")
+        assert ended["exitCode"] == 0, log
+        assert PASSWORD not in log
+
+    run = stored_run(rollout.get("configmap", drills_name(NAME)))
+    assert run.revision == rollout.status().stable.revision
+    assert [(each.drill, each.state) for each in run.results] == [(d, "Passed") for d in DRILLS]
+    killed, limited = (each.measurements for each in run.results)
+    assert "reassignment_seconds" in killed
+    assert limited["retries"] > 0
+    assert "memory_growth_megabytes" in limited
+    assert not rollout.get("jobs")["items"]
+    wait_for(lambda: not rollout.pods("drill") and not drill_processes(), PATIENCE)
+    assert rollout.containers() == agents
+
+
+def kill_the_runner(cluster, rollout, model):
+    """Only the deadlines of its Jobs are then left to stop the copy."""
+    calls = len(model.requests)
+    with drill_job(cluster) as runner:
+        wait_for(lambda: len(model.requests) > calls and runner().get("started"), PATIENCE)
+        wait_for(drill_processes, PATIENCE)
+        cluster.kill_container(runner())
+        began = time.monotonic()
+        wait_for(lambda: not rollout.pods("drill") and not drill_processes(), PATIENCE)
+        print(f"The copy outlived its runner by {time.monotonic() - began:.0f} s.")
+        wait_for(lambda: not rollout.get("jobs")["items"], PATIENCE)
+        assert ending(runner)["exitCode"] == 128 + signal.SIGKILL
+
+
+@contextmanager
+def drill_job(cluster):
+    """Gives a function that reads the status of the runner's container."""
+
+    def runner():
+        pods = cluster.get("pods", "--selector=job-name=drills-now")["items"]
+        return next((c for pod in pods for c in pod["status"].get("containerStatuses", ())), {})
+
+    job = ("job", "drills-now", f"--namespace={NAMESPACE}")
+    cluster.kubectl("create", *job, "--from=cronjob/agentrollout-drills")
+    yield runner
+    cluster.kubectl("delete", *job)
+    wait_for(lambda: not runner(), PATIENCE)
+
+
+def ending(runner):
+    return wait_for(lambda: runner().get("state", {}).get("terminated"), 3 * PATIENCE)
+
+
+def drill_processes():
+    """A pod that is deleted with no grace period leaves the API before it leaves the node."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended.
+            variables = (process / "environ").read_bytes()
+            if any(mark.encode() in variables for mark in (f"{ENV_TRACK}=drill", ENV_WIRING)):
+                found.append(process.name)
+    return found
 
 
 def roll_back(rollout):

@@ -27,9 +27,9 @@ class ModelServer:
     """`reply` is the model's text or `Call`, or a function (async or not) from the request's JSON
     to one. It may be replaced at any time. `requests` holds each model call's JSON."""
 
-    def __init__(self, reply="OK", tls=None):
+    def __init__(self, reply="OK", tls=None, host=HOST):
         self.reply, self.requests, self.tokens = reply, [], []
-        self._tls = tls
+        self._tls, self._host = tls, host
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -52,8 +52,9 @@ class ModelServer:
         app.router.add_route("*", "/api{rest:.*}", self._check_token)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, HOST, 0, ssl_context=self._tls).start()
-        self.url = f"{'https' if self._tls else 'http'}://{HOST}:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, self._host, 0, ssl_context=self._tls).start()
+        port = self._runner.addresses[0][1]
+        self.url = f"{'https' if self._tls else 'http'}://{self._host}:{port}"
 
     async def _answer(self, request):
         asked = await request.json()

@@ -71,6 +71,11 @@ class RealCluster(ControlPlane):
         process.start()
         return process
 
+    def kill_container(self, status):
+        """With no SIGTERM first, which a kubelet sends even when there is no grace period."""
+        container = status["containerID"].removeprefix("containerd://")
+        self._ctr("tasks", "kill", "--signal=SIGKILL", container)
+
     def _process(self, name, argv, env=()):
         for_pods = ["--bind-address=0.0.0.0"] if name == "kube-apiserver" else []
         return super()._process(name, [*argv, *for_pods], dict(env))
@@ -85,8 +90,8 @@ class RealCluster(ControlPlane):
         config.write_text(CONTAINERD.format(pause=PAUSE, networks=networks))
         self.start("containerd", "containerd", f"--config={config}").wait_until(SOCKET.exists)
         for archive in self._images.glob("*.tar"):
-            self._ctr("import", archive)
-        self._ctr("tag", *(f"{REPOSITORY}:{tag}" for tag in TAGS))
+            self._ctr("images", "import", archive)
+        self._ctr("images", "tag", *(f"{REPOSITORY}:{tag}" for tag in TAGS))
 
     def _wait_until_ready(self):
         super()._wait_until_ready()
@@ -107,6 +112,6 @@ class RealCluster(ControlPlane):
         kubelet.wait_until(lambda: " Ready " in self.kubectl("get", "nodes"))
 
     def _ctr(self, *args):
-        command = ["ctr", f"--address={SOCKET}", "--namespace=k8s.io", "images", *args]
+        command = ["ctr", f"--address={SOCKET}", "--namespace=k8s.io", *args]
         result = run(command, private_environment(self._home), 300)
         assert result.returncode == 0, result.stderr
