@@ -4,7 +4,8 @@ import re
 import ssl
 from pathlib import Path
 
-from rollout_api.connections import MAX_FILE_BYTES, JudgeConnection, Tls
+from rollout_api.configuration import MAX_FILE_BYTES
+from rollout_api.connections import JudgeConnection, Tls
 
 
 class CredentialsError(Exception):

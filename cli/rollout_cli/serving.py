@@ -139,7 +139,8 @@ def _address(text: str | None) -> "Address | None":
 def read_connections(
     config: Path | None, nats_url: str | None, prometheus_url: str | None
 ) -> "Connections":
-    from rollout_api.connections import ConfigurationError, load_connections, open_connections
+    from rollout_api.configuration import load_connections, open_connections
+    from rollout_api.connections import ConfigurationError
 
     if config:
         return load_connections(config)

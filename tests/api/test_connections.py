@@ -1,6 +1,7 @@
 import pytest
 
-from rollout_api.connections import ConfigurationError, load_connections, open_connections
+from rollout_api.configuration import load_connections, open_connections
+from rollout_api.connections import ConfigurationError
 
 CLEAN = """\
 nats:

@@ -388,7 +388,7 @@ def test_a_store_that_cannot_be_served_is_refused(namespace, settings, cause):
 def test_googles_library_is_not_loaded_without_a_firestore_connection():
     program = """
 import sys
-from rollout_api.connections import open_connections
+from rollout_api.configuration import open_connections
 from rollout_backends.stores.opening import Stores
 Stores(open_connections("nats://127.0.0.1", None))
 sys.exit("grpc" in sys.modules or "google.cloud.firestore" in sys.modules)

@@ -1,5 +1,5 @@
 from nats_relay import Relay
-from rollout_api.connections import open_connections
+from rollout_api.configuration import open_connections
 from rollout_operator.edge.brokers import open_brokers
 from waiting import eventually
 

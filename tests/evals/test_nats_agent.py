@@ -12,7 +12,7 @@ from agentrollout.contract import ENV_RESULTS_SUBJECT, HEADER_TASK_ID
 from agentrollout.pulling import round_trip
 from agentrollout.stopping import close
 from nats_rig import NAMES, SUBJECT, Rig
-from rollout_api.connections import open_connections
+from rollout_api.configuration import open_connections
 from rollout_evals.agents.interface import AgentUnavailableError
 from rollout_evals.agents.nats import NatsAgent, SubjectError, listeners
 from rollout_evals.agents.payloads import payload_of

@@ -9,7 +9,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from inbox import GARBLE, HANG, Inbox
-from rollout_api.connections import ConfigurationError, Connections, load_connections
+from rollout_api.configuration import load_connections
+from rollout_api.connections import ConfigurationError, Connections
 from rollout_backends.names import Names
 from rollout_operator.children import Owner
 from rollout_operator.notifying import Notifier

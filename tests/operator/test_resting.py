@@ -12,7 +12,8 @@ import yaml
 from kubernetes.aio import config
 from prometheus_client import REGISTRY
 
-from rollout_api.connections import Connections, open_connections
+from rollout_api.configuration import open_connections
+from rollout_api.connections import Connections
 from rollout_api.crd import build_crd
 from rollout_backends import claims_bucket
 from rollout_backends.names import Names

@@ -11,7 +11,7 @@ from unittest import mock
 from prometheus_client import CollectorRegistry
 
 from agentrollout import Worker, contract
-from rollout_api.connections import open_connections
+from rollout_api.configuration import open_connections
 from rollout_api.spec import JetStreamSource, Tasks
 from rollout_backends.jetstream import NANOSECONDS, JetStream, connect
 from rollout_backends.lanes import Lanes

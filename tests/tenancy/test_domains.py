@@ -10,7 +10,8 @@ import shadow_rig
 from agentrollout import contract
 from nats_fixtures import on_every_release
 from nats_rig import NAMES, Rig
-from rollout_api.connections import ConfigurationError, load_connections
+from rollout_api.configuration import load_connections
+from rollout_api.connections import ConfigurationError
 from rollout_backends.binding import PullListener
 from rollout_backends.claims import Source
 from rollout_backends.consumer_readers import router_pulls
