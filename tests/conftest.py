@@ -1,5 +1,6 @@
 """What every test shares: the Firestore emulator, the order, and banners for what was skipped."""
 
+import gc
 import os
 import signal
 
@@ -26,6 +27,11 @@ def firestore_server(tmp_path_factory):
 def pytest_configure():
     # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks every imported library, and stalls the test it falls in.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -58,6 +58,7 @@ class DrillLimits(Model):
     max_retries: Annotated[int, Field(ge=0, le=1000)] = 10
     """Of one malformed answer."""
     max_memory_growth_megabytes: Annotated[int, Field(ge=1, le=10**6)] = 64
+    """Of the agent's resident memory, while the model answers 429."""
     burst: Annotated[int, Field(ge=2, le=1000)] = 100
     """How many tasks come at once."""
     max_concurrency: Annotated[int, Field(ge=1, le=1000)] = 32

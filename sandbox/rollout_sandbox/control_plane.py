@@ -20,6 +20,8 @@ from rollout_sandbox.programs import ETCD, KUBECTL, KUBERNETES, locate
 from rollout_sandbox.workspace import claim
 
 KUBECTL_TIMEOUT = 120
+# These two spend much of their time collecting garbage. This trades memory for it.
+_LAZY_COLLECTOR = {"GOGC": "400"}
 TOKEN_LIFETIME = "87600h"
 
 
@@ -103,11 +105,14 @@ class ControlPlane:
 
         data = self.directory / "etcd"
         self.etcd = self._process(
-            "etcd", [etcd, *flags.etcd_flags(data, self._etcd_port, self._etcd_peer_port, keys)]
+            "etcd",
+            [etcd, *flags.etcd_flags(data, self._etcd_port, self._etcd_peer_port, keys)],
+            _LAZY_COLLECTOR,
         )
         self.api_server = self._process(
             "kube-apiserver",
             [api_server, *flags.api_server_flags(self._port, self._etcd_port, keys)],
+            _LAZY_COLLECTOR,
         )
         self.controller_manager = self._process(
             "kube-controller-manager",

@@ -141,9 +141,9 @@ def test_the_life_of_an_install(cluster, rollout):
     rollout.traffic.start()
 
     promote(rollout, first)
-    with ModelServer(host=NODE_ADDRESS) as model:
-        pass_drills(cluster, rollout, model)
-        if os.getenv("SOAK"):
+    if os.getenv("SOAK"):
+        with ModelServer(host=NODE_ADDRESS) as model:
+            pass_drills(cluster, rollout, model)
             kill_the_runner(cluster, rollout, model)
     roll_back(rollout)
     upgrade_in_mid_canary(cluster, rollout)

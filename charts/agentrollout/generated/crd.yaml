@@ -2612,6 +2612,7 @@ spec:
                           rule: type(self) == int
                       maxMemoryGrowthMegabytes:
                         default: 64
+                        description: Of the agent's resident memory, while the model answers 429.
                         maximum: 1000000
                         minimum: 1
                         type: integer
