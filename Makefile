@@ -26,7 +26,7 @@ test-judge: setup
 soak: setup
 	HISTORIES=2000 SEED=$(SEED) $(BIN)/pytest tests/operator/test_any_history.py
 	SOAK=1 SEED=$(SEED) $(BIN)/pytest tests/faults --numprocesses 4 --dist worksteal --timeout 900
-	SOAK=1 $(BIN)/pytest tests/e2e/test_chaos.py
+	SOAK=1 $(BIN)/pytest tests/e2e tests/cli -m soak
 	@scripts/kubelet_packages.sh
 	SOAK=1 $(BIN)/pytest tests/kubelet
 

@@ -115,6 +115,7 @@ def test_the_demo_runs_from_a_wheel_installed_with_pip(tmp_path):
     assert words == ["Tasks:", words[1], "published,", words[1], "completed,", "0", "lost"]
 
 
+@pytest.mark.soak
 def test_the_demo_fails_when_the_good_version_is_not_promoted(tmp_path):
     code = """
 from rollout_cli.app import app

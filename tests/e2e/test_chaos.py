@@ -26,7 +26,7 @@ from waiting import wait_for
 
 pytestmark = pytest.mark.timeout(900)
 
-ALWAYS_TRIED = ("pod-kill", "model-rate-limit", "state-corrupted")
+ALWAYS_TRIED = ("pod-kill", "state-corrupted")
 TICKET = drilled_agent.DRILLS["probes"][0].encode()
 RESTRICTED = {
     "resources": {"limits": {"cpu": "1", "memory": "1Gi"}},

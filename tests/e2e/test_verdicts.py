@@ -41,7 +41,7 @@ def test_a_good_version_is_promoted_and_a_bad_one_rolled_back(rollout, source):
     assert {"FirstRevision", "NewCandidate", "Promoted", "RolledBack"} <= set(rollout.events())
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", ["records", pytest.param("prometheus", marks=pytest.mark.soak)])
 def test_a_custom_metric_rolls_back_unless_it_is_advisory(new_rollout, source):
     rollout = new_rollout(per_second=150)
     rate = {"type": "Rate", "tolerance": 1.1, "guard": 2}
@@ -76,7 +76,12 @@ def test_a_custom_metric_rolls_back_unless_it_is_advisory(new_rollout, source):
 
 
 @pytest.mark.parametrize(
-    ("stable_workers", "canary"), [(1, {"TOKENS": 900}), (9, {"TOKENS": 900}), (1, {"ERRORS": 1})]
+    ("stable_workers", "canary"),
+    [
+        pytest.param(1, {"TOKENS": 900}, marks=pytest.mark.soak),
+        (9, {"TOKENS": 900}),
+        (1, {"ERRORS": 1}),
+    ],
 )
 def test_the_canary_gets_a_tenth_whatever_the_workers(new_rollout, stable_workers, canary):
     rollout = new_rollout(per_second=250)

@@ -3,17 +3,15 @@
 import pytest
 
 from audited_rollout import PATIENCE
-from fault_trial import IS_SOAK, SOURCES, installed
+from fault_trial import SOURCES, installed
 from rollout_backends.routes import ROUTES_STREAM
 from rollout_sandbox.installation import Installation
 from rollout_sandbox.nats_cluster import NatsCluster
 from waiting import wait_for
 
-RELEASES = [
-    "default",
-    pytest.param("oldest", marks=pytest.mark.soak),
-    pytest.param("newest", marks=pytest.mark.soak),
-]
+pytestmark = pytest.mark.soak
+
+RELEASES = ["default", "oldest", "newest"]
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -33,14 +31,13 @@ def test_a_leader_is_killed(trial, site):
     chosen = trial.chance.choice(rollouts)
     lanes = chosen.names.lanes_stream
     others = (chosen.name.upper(), ROUTES_STREAM, None)  # None: the cluster's own leader
-    for led in (lanes, *others) if IS_SOAK and site.release == "default" else (lanes,):
+    for led in (lanes, *others) if site.release == "default" else (lanes,):
         wait_for(lambda led=led: site.nats.leader(led), PATIENCE).kill()
         trial.recover()
         site.nats.start()
     trial.conclude(f"NATS cluster ({site.release}): leaders killed")
 
 
-@pytest.mark.soak
 def test_a_replicated_lane_fills_up(trial, site):
     def limit(rollout, tasks):
         lanes = rollout.names.lanes_stream

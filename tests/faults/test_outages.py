@@ -31,6 +31,7 @@ def test_the_api_server(trial, site):
     trial.conclude(f"API server down for {OUTAGE_SECONDS:g} s")
 
 
+@pytest.mark.soak
 def test_prometheus_and_then_a_counter_reset_and_a_new_pod(trial, site):
     spec = {"canary": {"analysis": {"prometheus": {}}}}
     [rollout] = trial.in_mid_canary(spec=spec, per_second=60)
