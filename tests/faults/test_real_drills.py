@@ -121,6 +121,9 @@ def test_one_nats_pod_is_deleted_and_comes_back(rollout):
 
 
 def test_no_stable_pod_is_killed_while_there_is_no_task(rollout):
+    rollout.traffic.start()
+    wait_for(lambda: rollout.traffic.published)
+    assert_no_task_is_lost(rollout)  # which leaves stable idle, whichever test came before
     results, lost = drill(rollout, "--scenarios 1 --on-production")
     assert (results["pod-kill-real"]["state"], lost) == ("NotRun", [])
     assert "no task in hand" in results["pod-kill-real"]["message"]
